@@ -1,0 +1,3 @@
+from bugbook.cli import main
+
+raise SystemExit(main())

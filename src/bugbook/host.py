@@ -1,0 +1,28 @@
+"""Facts about this computer that need no torch."""
+
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+CGROUP = Path("/sys/fs/cgroup")
+CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # version 2, version 1
+
+
+def free_memory() -> int:
+    """Bytes that new work may take. Inside a container the kernel's own figure is the host's."""
+    free = psutil.virtual_memory().available
+    for name in CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # no such hierarchy, or the limit is "max"
+            used = psutil.Process().memory_info().rss
+            free = min(free, int((CGROUP / name).read_text()) - used)
+    return max(free, 0)
+
+
+def processor_name() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return re.sub(r"\((R|TM)\)", "", found[1])
+    return f"{platform.machine()} CPU"

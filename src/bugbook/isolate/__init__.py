@@ -1,0 +1,1 @@
+"""Run code in a child process and say how it ended."""

@@ -1,0 +1,49 @@
+"""Measure rival implementations on the same inputs, over a range of sizes."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from bugbook.measure.memory import peak_bytes
+from bugbook.measure.timing import time_calls
+
+Candidates = Mapping[str, Callable[[torch.Tensor], object]]
+_SMALLEST_BYTES = 4096
+_POINTS = 6
+
+
+@dataclass(frozen=True)
+class Point:
+    input_bytes: int
+    seconds: list[float]
+    peak_bytes: int
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def sizes_up_to(largest_bytes: int) -> list[int]:
+    """Byte counts evenly spaced on a log scale."""
+    step = (largest_bytes / _SMALLEST_BYTES) ** (1 / (_POINTS - 1))
+    return [round(_SMALLEST_BYTES * step**index) for index in range(_POINTS)]
+
+
+def sweep(
+    candidates: Candidates,
+    make_input: Callable[[int], torch.Tensor],
+    sizes: Sequence[int],
+    repeats: int,
+) -> dict[str, list[Point]]:
+    """`make_input` takes a number of bytes. The points record the size that it really made."""
+    curves: dict[str, list[Point]] = {name: [] for name in candidates}
+    for size in sizes:
+        x = make_input(size)
+        calls = {name: partial(function, x) for name, function in candidates.items()}
+        seconds = time_calls(calls, x.device, repeats)
+        for name, call in calls.items():
+            curves[name].append(Point(x.nbytes, seconds[name], peak_bytes(call, x.device)))
+    return curves

@@ -1,0 +1,69 @@
+"""The records that the rest of the package passes around."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+
+class Evidence(StrEnum):
+    REAL = "real"
+    DRY_GPU = "dry-gpu"
+    REENACTED = "reenacted"
+
+
+class Verdict(StrEnum):
+    REPRODUCED = "reproduced"
+    ABSENT = "absent"
+    DIFFERENT = "different"
+    CANNOT_RUN = "cannot-run"
+
+
+class Symptom(StrEnum):
+    ASSERTION = "assertion"
+    EXCEPTION = "exception"
+    SIGNAL = "signal"
+    TIMEOUT = "timeout"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How a bug fails. The empty signature matches every failure."""
+
+    symptoms: tuple[Symptom, ...] = ()
+    pattern: str = ""
+
+    def matches(self, symptom: Symptom, message: str) -> bool:
+        right_kind = not self.symptoms or symptom in self.symptoms
+        return right_kind and re.search(self.pattern, message) is not None
+
+
+@dataclass(frozen=True)
+class Bug:
+    id: str
+    title: str
+    folder: Path
+    order: int = 0
+    fault: str = ""
+    affected: str = ""
+    gpus: int = 0
+    links: dict[str, str] = field(default_factory=dict)
+    signature: Signature = Signature()
+    reenactment: Signature = Signature()
+
+    @property
+    def repro(self) -> Path:
+        return self.folder / "repro.py"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one run of a repro or a reenactment showed."""
+
+    verdict: Verdict
+    evidence: Evidence
+    symptom: Symptom | None = None
+    detail: str = ""
+    torch: str | None = None
+    stdout: str = ""
+    stderr: str = ""
