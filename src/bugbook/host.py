@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+MIB = 2**20
 CGROUP = Path("/sys/fs/cgroup")
 CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # version 2, version 1
 

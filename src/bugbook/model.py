@@ -57,6 +57,16 @@ class Bug:
 
 
 @dataclass(frozen=True)
+class DeviceEvent:
+    """One thing that a program asked of a dry GPU."""
+
+    kind: str  # "allocate", "copy", "set" or "launch"
+    device: int  # the current device at that moment
+    size: int = 0  # bytes; 0 for a launch
+    detail: str = ""  # a launch's kernel, or a copy's direction
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What one run of a repro or a reenactment showed."""
 
@@ -67,3 +77,4 @@ class Outcome:
     torch: str | None = None
     stdout: str = ""
     stderr: str = ""
+    events: tuple[DeviceEvent, ...] = ()

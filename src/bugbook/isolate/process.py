@@ -15,8 +15,8 @@ from typing import IO, Literal
 import psutil
 
 from bugbook import host
+from bugbook.host import MIB
 
-MIB = 2**20
 _POLL_SECONDS = 0.02
 _MEMORY_POLL_SECONDS = 0.2
 

@@ -22,6 +22,7 @@ def run_script(
     signature: Signature,
     evidence: Evidence,
     *,
+    python: Path | None = None,
     limits: Limits | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Outcome:
@@ -32,7 +33,7 @@ def run_script(
         report_path = folder / "report.json"
         # A relative script name keeps this machine's folders out of the traceback.
         finished = run_process(
-            [sys.executable, _CHILD, "repro.py", report_path],
+            [python or sys.executable, _CHILD, "repro.py", report_path],
             limits,
             env={**_ENV, **(env or {})},
             cwd=folder,

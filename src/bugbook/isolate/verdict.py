@@ -34,7 +34,9 @@ def judge(
     )
 
 
-def judge_error(name: str, message: str, signature: Signature) -> tuple[Verdict, Symptom | None, str]:
+def judge_error(
+    name: str, message: str, signature: Signature
+) -> tuple[Verdict, Symptom | None, str]:
     text = f"{name}: {message.strip()}"
     headline = text.splitlines()[0].removesuffix(": ")
     symptom = Symptom.ASSERTION if name == "AssertionError" else Symptom.EXCEPTION

@@ -7,8 +7,8 @@ import torch
 
 from bugbook import host, parameters
 from bugbook.errors import UsageError
+from bugbook.host import MIB
 
-MIB = 2**20
 # Room for the input, the hungriest candidate's temporaries, and other users of the device.
 _HEADROOM = 8
 # Well past the caches, and still quick.
@@ -47,9 +47,7 @@ class Machine:
     def child_environment(self) -> dict[str, str]:
         """Make `cuda:0` in a child process the chosen GPU, or hide them all."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        labels = [
-            visible.split(",")[gpu.index] if visible else str(gpu.index) for gpu in self.gpus
-        ]
+        labels = [visible.split(",")[gpu.index] if visible else str(gpu.index) for gpu in self.gpus]
         return {"CUDA_VISIBLE_DEVICES": ",".join(labels)}
 
     def free_bytes(self) -> int:

@@ -1,0 +1,1 @@
+"""One folder per bug. docs/adding-a-bug.md says what goes in it."""

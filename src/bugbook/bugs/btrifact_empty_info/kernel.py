@@ -1,0 +1,80 @@
+"""LU of small matrices in Triton, with each matrix held in registers from load to store."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from bugbook.ops.addressing import offsets, program_number
+from bugbook.ops.layout import coalesce, needs_64_bits
+from bugbook.ops.route import launching_on
+
+_WARPS = 4
+
+
+@triton.jit
+def lu_kernel(
+    a, lu, pivots, info, matrices, batch_sizes, batch_strides, row_stride, column_stride,
+    M: tl.constexpr, N: tl.constexpr, LANES: tl.constexpr, GROUP: tl.constexpr, WIDE: tl.constexpr,
+):  # fmt: skip
+    """A thread holds one row. Rows never move: each only tracks the place it will end in."""
+    STEPS: tl.constexpr = min(M, N)
+    thread = tl.arange(0, GROUP * LANES).reshape(GROUP, LANES)
+    matrix, lane = program_number(WIDE) * GROUP + thread // LANES, thread % LANES
+    inside = (matrix < matrices) & (lane < M)
+    a += offsets(matrix, batch_sizes, batch_strides) + lane.to(matrix.dtype) * row_stride
+    columns = ()
+    for _ in tl.static_range(N):
+        columns += (tl.load(a, inside, 0.0),)
+        a += column_stride
+
+    place, swaps, first_zero = lane, tl.zeros_like(lane), tl.zeros_like(lane)
+    for k in tl.static_range(STEPS):
+        chosen, holder = choose_pivot(columns[k], place, lane, k, M, LANES)
+        swaps = tl.where(lane == k, chosen + 1, swaps)
+        place = tl.where(place == chosen, k, tl.where(place == k, chosen, place))
+        pivot = tl.gather(columns[k], holder, 1)
+        first_zero = tl.where((pivot == 0) & (first_zero == 0), k + 1, first_zero)
+        columns = subtract_pivot_row(columns, k, place > k, pivot, holder)
+
+    for j in tl.static_range(N):
+        tl.store(lu + (matrix * N + j) * M + place, columns[j], inside)
+    tl.store(pivots + matrix * STEPS + lane, swaps, inside & (lane < STEPS))
+    tl.store(info + matrix, first_zero, inside & (lane == 0))  # always, success included
+
+
+@triton.jit
+def choose_pivot(column, place, lane, k: tl.constexpr, M: tl.constexpr, LANES: tl.constexpr):
+    """The place of the first largest entry from `k` down, and the lane that holds it."""
+    size = tl.where(column != column, tl.where(place == k, float("inf"), -1.0), tl.abs(column))
+    size = tl.where((place >= k) & (lane < M), size, -2.0)
+    best = size == tl.max(size, 1, keep_dims=True)
+    first = tl.min(tl.where(best, place * LANES + lane, LANES * LANES), 1, keep_dims=True)
+    return first // LANES, tl.broadcast_to(first % LANES, lane.shape)
+
+
+@triton.jit
+def subtract_pivot_row(columns, k: tl.constexpr, below, pivot, holder):
+    divisor = tl.where(pivot == 0, 1.0, pivot)
+    # Triton's float32 `/` is approximate, and would miss the exact zeros of a singular matrix.
+    factor = tl.div_rn(columns[k], divisor) if pivot.dtype.is_fp32() else columns[k] / divisor
+    updated = ()
+    for j in tl.static_range(len(columns)):
+        column = columns[j]
+        if j == k:
+            column = tl.where(below, factor, column)
+        elif j > k:
+            column = tl.where(below, column - factor * tl.gather(column, holder, 1), column)
+        updated += (column,)
+    return updated
+
+
+def eliminate(a: Tensor, lu: Tensor, pivots: Tensor, info: Tensor) -> None:
+    *batch, rows, columns = a.shape
+    batch_sizes, _, batch_strides = coalesce(batch, info.stride(), a.stride()[:-2])
+    lanes = triton.next_power_of_2(rows)
+    group = _WARPS * 32 // lanes
+    with launching_on(a.device):
+        lu_kernel[(triton.cdiv(info.numel(), group),)](
+            a, lu, pivots, info, info.numel(), batch_sizes, batch_strides, *a.stride()[-2:],
+            M=rows, N=columns, LANES=lanes, GROUP=group, WIDE=needs_64_bits(a), num_warps=_WARPS,
+        )  # fmt: skip

@@ -1,0 +1,19 @@
+"""The permutation with 2018's mistake. Its backward pass corrupts the heap: use a child process."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from bugbook.bugs.permute_negative_dims.heap import Int64Pointer
+from bugbook.bugs.permute_negative_dims.permutation import permuted
+
+
+def invert(dims: Sequence[int], inverse: Int64Pointer) -> None:
+    """Fill `inverse` with the permutation that undoes `dims`."""
+    for place, dim in enumerate(dims):
+        inverse[dim] = place
+
+
+def permute(x: Tensor, dims: Sequence[int], *, copy: bool = False) -> Tensor:
+    """A view like `torch.permute`'s, or with `copy` a new contiguous tensor."""
+    return permuted(x, dims, copy, invert)

@@ -1,0 +1,26 @@
+"""A stand-in for `std::vector<int64_t>`: real heap memory, and no check on the index."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+Int64Pointer: TypeAlias = "ctypes._Pointer[ctypes.c_int64]"
+
+_libc = ctypes.CDLL(None)
+_libc.calloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
+_libc.calloc.restype = ctypes.POINTER(ctypes.c_int64)
+_libc.free.argtypes = [ctypes.c_void_p]
+_libc.free.restype = None
+
+
+@contextmanager
+def c_vector(length: int) -> Iterator[Int64Pointer]:
+    """`length` zeros from C's allocator, given back on the way out."""
+    pointer = _libc.calloc(max(length, 1), ctypes.sizeof(ctypes.c_int64))
+    if not pointer:
+        raise MemoryError(f"calloc refused {length} words")
+    try:
+        yield pointer
+    finally:
+        _libc.free(pointer)

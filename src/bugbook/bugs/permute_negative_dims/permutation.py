@@ -1,0 +1,67 @@
+"""The permutation that the fix and the reenactment share. Only its inversion differs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bugbook.bugs.permute_negative_dims.heap import Int64Pointer, c_vector
+from bugbook.ops import route
+from bugbook.ops.arguments import require_tensor, wrap_distinct_dims
+
+Invert = Callable[[Sequence[int], Int64Pointer], None]
+_KERNEL_DTYPES = route.FLOATS | route.INTEGERS | {torch.bool, torch.complex64}
+
+
+def permuted(x: Tensor, dims: Sequence[int], copy: bool, invert: Invert) -> Tensor:
+    require_tensor("x", x)
+    if not isinstance(dims, Sequence):
+        raise TypeError(f"dims must be a sequence of ints, not {type(dims).__name__}")
+    if len(dims) != x.ndim:
+        raise RuntimeError(f"{len(dims)} dims were given for a tensor that has {x.ndim}")
+    if not copy:
+        return view(x, dims)
+    result: Tensor = _PermutedCopy.apply(x, tuple(dims), invert)
+    return result
+
+
+def view(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """Swap dims into place. No data moves, and autograd knows how to undo each swap."""
+    order, result = list(range(x.ndim)), x
+    for place, dim in enumerate(wrap_distinct_dims(dims, x.ndim)):
+        if (now := order.index(dim)) != place:
+            result = result.transpose(place, now)
+            order[place], order[now] = dim, order[place]
+    return x[...] if result is x else result
+
+
+def contiguous_copy(x: Tensor) -> Tensor:
+    if route.kernel_serves(x.device, _KERNEL_DTYPES, x):
+        from bugbook.bugs.permute_negative_dims import kernel  # imports Triton
+
+        return kernel.contiguous_copy(x)
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+class _PermutedCopy(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, dims: Sequence[int], invert: Invert) -> Tensor:
+        return contiguous_copy(view(x, dims))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, ctx.dims, ctx.invert = inputs  # the dims as the user wrote them
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        with c_vector(len(ctx.dims)) as inverse:
+            ctx.invert(ctx.dims, inverse)
+            undo = inverse[: len(ctx.dims)]
+        return permuted(grad, undo, True, ctx.invert), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+        return permuted(tangent, ctx.dims, True, ctx.invert)

@@ -1,0 +1,35 @@
+"""`left - alpha * right` in Triton."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from bugbook.ops import elementwise
+from bugbook.ops.addressing import program_number
+from bugbook.ops.arguments import Operand, is_cpu_scalar
+from bugbook.ops.elementwise import from_bits, read
+from bugbook.ops.route import launching_on
+
+
+@triton.jit(do_not_specialize=["left_bits", "right_bits", "alpha_bits"])
+def subtract_kernel(
+    out, count, sizes,
+    left, left_bits: tl.int64, left_strides,
+    right, right_bits: tl.int64, right_strides,
+    alpha_bits: tl.int64, BLOCK: tl.constexpr, WIDE: tl.constexpr,
+):  # fmt: skip
+    dtype = out.dtype.element_ty
+    index = program_number(WIDE) * BLOCK + tl.arange(0, BLOCK)
+    inside = index < count
+    a = read(left, left_bits, left_strides, index, inside, sizes, dtype)
+    b = read(right, right_bits, right_strides, index, inside, sizes, dtype)
+    tl.store(out + index, a - from_bits(alpha_bits, dtype) * b, inside)
+
+
+def subtract(left: Operand, right: Tensor, alpha: complex, device: torch.device) -> Tensor:
+    out = elementwise.empty_result(left, right, torch.result_type(right, left), device)
+    a, b = (t.item() if is_cpu_scalar(t) else t for t in (left, right))
+    with launching_on(device):  # without this line, the kernel has the bug of 2018
+        elementwise.launch(subtract_kernel, out, a, b, elementwise.as_bits(alpha, out.dtype))
+    return out

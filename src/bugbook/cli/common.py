@@ -1,0 +1,42 @@
+"""Options and output that several commands share."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def count(text: str) -> int:
+    if not (text.strip().isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"must be a number of seconds above 0, not {text!r}")
+    return value
+
+
+def add_job_options(parser: argparse.ArgumentParser, default_jobs: int | None) -> None:
+    parser.add_argument(
+        "--jobs",
+        type=count,
+        default=default_jobs,
+        metavar="N",
+        help=f"jobs to run at once (default: {default_jobs or 'one per core'})",
+    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="give the jobs to a Dask cluster")
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    lines = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,31 @@
+"""Decide whether autograd must know about a call, and refuse derivatives that do not exist."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+Result = TypeVar("Result")
+
+
+def needs_gradient(*operands: object) -> bool:
+    return torch.is_grad_enabled() and any(getattr(t, "requires_grad", False) for t in operands)
+
+
+def without_derivative(name: str, function: Callable[..., Result], *operands: Tensor) -> Result:
+    """Call `function`. Backward raises, where a detached result would drop the gradient."""
+    if not needs_gradient(*operands):
+        return function(*operands)
+    return cast(Result, _NoDerivative.apply(name, function, *operands))
+
+
+class _NoDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, name: str, function: Callable[..., Any], *operands: Tensor) -> Any:
+        ctx.operator = name
+        return function(*operands)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        raise NotImplementedError(f"the derivative of {ctx.operator} is not implemented")

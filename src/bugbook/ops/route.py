@@ -1,0 +1,56 @@
+"""Choose between a Triton kernel and the path built from torch primitives."""
+
+import importlib.util
+import os
+import shutil
+from collections.abc import Container
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
+INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+
+
+@cache
+def obstacle(device: torch.device) -> str | None:
+    """Why Triton kernels cannot run on `device`, or None when they can."""
+    if device.type != "cuda":
+        return f"the tensors are on {device}"
+    if os.environ.get("BUGBOOK_TRITON") == "0":
+        return "BUGBOOK_TRITON is 0"
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is not installed"
+    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
+        return "Triton needs a C compiler, and there is none"
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return "Triton needs compute capability 8.0"
+    return None
+
+
+def kernel_serves(device: torch.device, dtypes: Container[torch.dtype], *operands: object) -> bool:
+    return (
+        not torch.compiler.is_compiling()  # the compiler does better with the primitives
+        and obstacle(device) is None
+        and all(_is_plain(t) and t.dtype in dtypes for t in operands if isinstance(t, Tensor))
+    )
+
+
+def launching_on(device: torch.device) -> AbstractContextManager[object]:
+    """Triton launches on the current device, wherever the tensors are. Make it theirs."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """A kernel sees memory alone, so the memory must be all that there is to the tensor."""
+    return (
+        type(tensor) in (Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_neg() or tensor.is_conj())
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+        and forward_ad.unpack_dual(tensor).tangent is None
+    )
