@@ -16,6 +16,7 @@ import psutil
 
 from bugbook import host
 from bugbook.host import MIB
+from bugbook.isolate import stopping
 
 _POLL_SECONDS = 0.02
 _MEMORY_POLL_SECONDS = 0.2
@@ -110,6 +111,7 @@ class _Capture(selectors.DefaultSelector):
 def _watch(child: subprocess.Popen[bytes], capture: _Capture, limits: Limits) -> Limit | None:
     started = weighed = time.monotonic()
     while child.poll() is None:
+        stopping.check()
         capture.read(_POLL_SECONDS)
         now = time.monotonic()
         if capture.size > limits.output_bytes:

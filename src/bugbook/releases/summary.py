@@ -1,0 +1,130 @@
+"""Say where a bug came and went. Pure functions: no processes and no files.
+
+Histories are not monotonic, so this reports every change instead of searching for one.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from typing import Literal
+
+from packaging.version import Version
+
+from bugbook.model import Verdict
+from bugbook.releases.result import Result
+from bugbook.releases.versions import order, parse
+
+_COMPARE = "https://github.com/pytorch/pytorch/compare/v{}...v{}"
+_LAST_MINORS = {(0, 4), (1, 13)}  # after which the major number went up
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Literal["broke", "fixed"]
+    before: str  # the last release with the old verdict
+    after: str  # the first release with the new one
+    undecided: tuple[str, ...] = ()  # releases between them that ran to neither verdict
+
+    @property
+    def exact(self) -> bool:
+        """Whether `after` follows `before` directly: the next patch, or the next minor's first."""
+        return not self.undecided and _follows(order(self.before), order(self.after))
+
+    @property
+    def link(self) -> str | None:
+        """Upstream's commits between the two. A nightly or a source build has no tag."""
+        if order(self.before).is_prerelease or order(self.after).is_prerelease:
+            return None
+        return _COMPARE.format(self.before, self.after)
+
+    def __str__(self) -> str:
+        if self.exact:
+            return f"{self.kind} in {self.after}"
+        gap = (
+            f"no verdict on {', '.join(self.undecided)}"
+            if self.undecided
+            else "releases between them were not run"
+        )
+        return f"{self.kind} after {self.before}, by {self.after} ({gap})"
+
+
+@dataclass(frozen=True)
+class Summary:
+    affected: tuple[str, ...]
+    clean: tuple[str, ...]
+    undecided: tuple[str, ...]  # every build of these was cannot-run or different
+    changes: tuple[Change, ...]
+
+    def __str__(self) -> str:
+        """Such as "already in 1.7.0, the oldest release with a verdict; fixed in 1.8.0"."""
+        decided = sorted(self.affected + self.clean, key=order)
+        if not decided:
+            return "no release gave a verdict"
+        if not self.changes:
+            word = "reproduced" if self.affected else "absent"
+            if len(decided) == 1:
+                return f"{word} on {decided[0]}"
+            span = f"{decided[0]} to {decided[-1]}"
+            return f"{word} on all {len(decided)} releases with a verdict, {span}"
+        parts = list(map(str, self.changes))
+        if decided[0] in self.affected:
+            parts.insert(0, f"already in {decided[0]}, the oldest release with a verdict")
+        if decided[-1] in self.affected and decided[-1] != self.changes[-1].after:
+            parts.append(f"still in {decided[-1]}")
+        return "; ".join(parts)
+
+
+def summarise(results: Iterable[Result]) -> Summary:
+    """`results` are one script's, in any order. A release has the bug if any build of it does."""
+    verdicts: dict[str, set[Verdict]] = {}
+    for result in sorted(results, key=lambda result: order(result.torch)):
+        if parse(result.torch):
+            verdicts.setdefault(result.release, set()).add(result.verdict)
+    releases = list(verdicts)
+    has_bug = {
+        release: Verdict.REPRODUCED in seen
+        for release, seen in verdicts.items()
+        if seen & {Verdict.REPRODUCED, Verdict.ABSENT}
+    }
+    changes = [
+        Change(
+            "broke" if has_bug[after] else "fixed",
+            before,
+            after,
+            tuple(releases[releases.index(before) + 1 : releases.index(after)]),
+        )
+        for before, after in pairwise(has_bug)
+        if has_bug[before] != has_bug[after]
+    ]
+    return Summary(
+        affected=tuple(release for release in has_bug if has_bug[release]),
+        clean=tuple(release for release in has_bug if not has_bug[release]),
+        undecided=tuple(release for release in releases if release not in has_bug),
+        changes=tuple(changes),
+    )
+
+
+def group_by_output(results: Iterable[Result]) -> dict[str, list[Result]]:
+    """The results that passed, by what they printed, in order of first release."""
+    groups: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda result: order(result.torch)):
+        if result.verdict is Verdict.ABSENT:
+            groups.setdefault(result.stdout, []).append(result)
+    return groups
+
+
+def spans(chosen: Iterable[str], among: Sequence[str]) -> str:
+    """Such as "1.7.0, 2.1.0 to 2.5.1": neighbours in `among` are folded into a range."""
+    members = set(chosen)
+    runs = [list(run) for inside, run in groupby(among, members.__contains__) if inside]
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(run) for run in runs)
+
+
+def _follows(before: Version, after: Version) -> bool:
+    successors = {
+        (before.major, before.minor, before.micro + 1),
+        (before.major, before.minor + 1, 0),
+    }
+    if (before.major, before.minor) in _LAST_MINORS:
+        successors.add((before.major + 1, 0, 0))
+    return after.release in successors and not (before.is_prerelease or after.is_prerelease)
