@@ -64,6 +64,8 @@ class DeviceEvent:
     device: int  # the current device at that moment
     size: int = 0  # bytes; 0 for a launch
     detail: str = ""  # a launch's kernel, or a copy's direction
+    grid: tuple[int, ...] = ()  # a launch's blocks, along x, y and z
+    block: tuple[int, ...] = ()  # and the threads in each
 
 
 @dataclass(frozen=True)

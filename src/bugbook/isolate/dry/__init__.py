@@ -1,0 +1,35 @@
+"""Dry GPUs: run an unmodified CUDA build of torch on a stand-in runtime. See docs/dry-gpus.md."""
+
+import tempfile
+from pathlib import Path
+
+from bugbook.isolate.dry.record import read_record, reconsider
+from bugbook.isolate.dry.runtime import Unavailable, environment, obstacle
+from bugbook.isolate.process import Limits
+from bugbook.isolate.script import run_script
+from bugbook.model import Evidence, Outcome, Signature, Verdict
+
+__all__ = ["Unavailable", "environment", "obstacle", "run_script_dry"]
+
+
+def run_script_dry(
+    source: str,
+    signature: Signature,
+    gpus: int,
+    *,
+    python: Path | None = None,
+    limits: Limits | None = None,
+) -> Outcome:
+    """Like `run_script`, on `gpus` dry GPUs. What they cannot decide is `cannot-run`."""
+    try:
+        env = environment(gpus, python)
+    except Unavailable as reason:
+        return Outcome(Verdict.CANNOT_RUN, Evidence.DRY_GPU, detail=str(reason))
+    with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
+        log = Path(scratch, "events.tsv")
+        log.touch()
+        env["BUGBOOK_DRY_LOG"] = str(log)
+        outcome = run_script(
+            source, signature, Evidence.DRY_GPU, python=python, limits=limits, env=env
+        )
+        return reconsider(outcome, read_record(log.read_text(errors="replace")), source)

@@ -1,0 +1,97 @@
+/* The driver. This library calls itself libcuda.so.1, so the loader never looks for the real one.
+ * Kernels compiled at run time, by torch or by Triton, are launched through it. */
+#include "dry.h"
+
+#include <dlfcn.h>
+
+/* A context is its device's number plus one. */
+static void *context_of(int device) { return (void *)(intptr_t)(device + 1); }
+
+API int cuCtxGetCurrent(void **context) { *context = context_of(current_device); return SUCCESS; }
+API int cuCtxGetDevice(int *device) { *device = current_device; return SUCCESS; }
+API int cuDeviceGet(int *device, int number) { *device = number; return SUCCESS; }
+API int cuDeviceGetAttribute(int *value, int which) { *value = attribute(which); return SUCCESS; }
+
+API int cuCtxSetCurrent(void *context) {
+  if (context) current_device = (intptr_t)context - 1;
+  return SUCCESS;
+}
+
+API int cuDevicePrimaryCtxRetain(void **context, int device) {
+  *context = context_of(device);
+  return SUCCESS;
+}
+
+API int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+  *flags = 0;
+  *active = 1;
+  return SUCCESS;
+}
+
+API int cuGetErrorString(int error, const char **text) {
+  *text = error == INVALID_VALUE ? "invalid argument" : "not supported on a dry GPU";
+  return SUCCESS;
+}
+
+/* A function is its name. */
+API int cuModuleLoadData(void **module) { *module = module; return SUCCESS; }
+API int cuModuleLoadDataEx(void **module) { return cuModuleLoadData(module); }
+API int cuModuleGetFunction(char **function, void *module, const char *name) {
+  *function = strdup(name);
+  return SUCCESS;
+}
+DOES_NOTHING(cuModuleUnload)
+DOES_NOTHING(cuFuncSetAttribute)
+DOES_NOTHING(cuFuncSetCacheConfig)
+
+API int cuFuncGetAttribute(int *value, int which) {
+  enum { THREADS_PER_BLOCK = 0, REGISTERS = 4 };
+  *value = which == THREADS_PER_BLOCK ? 1024 : which == REGISTERS ? 32 : 0;
+  return SUCCESS;
+}
+
+API int cuLaunchKernel(const char *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                       unsigned block_x, unsigned block_y, unsigned block_z) {
+  dim3 grid = {grid_x, grid_y, grid_z}, block = {block_x, block_y, block_z};
+  return launch(function, grid, block) ? INVALID_VALUE : SUCCESS;
+}
+
+API int cuLaunchKernelEx(const dim3 *sizes, const char *function) {
+  return launch(function, sizes[0], sizes[1]) ? INVALID_VALUE : SUCCESS;
+}
+
+/* torch looks up driver functions through the runtime. */
+API int cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags,
+                                int *status) {
+  *function = dlsym(RTLD_DEFAULT, name);
+  if (status && cuda_version() >= 12000) *status = *function ? 0 : 1;
+  return SUCCESS;
+}
+
+API int cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
+                                         unsigned long long flags, int *status) {
+  return cudaGetDriverEntryPoint(name, function, flags, status);
+}
+
+/* What a dry GPU lacks. Each refusal is recorded, so that its failure is not blamed on the script. */
+#define LACKS(name, what) \
+  API int name(void) { record_unsupported(what); return 1; }
+
+LACKS(cublasCreate_v2, "cuBLAS")
+LACKS(cublasLtCreate, "cuBLAS")
+LACKS(cudnnCreate, "cuDNN")
+LACKS(cufftCreate, "cuFFT")
+LACKS(curandCreateGenerator, "cuRAND")
+LACKS(cusolverDnCreate, "cuSOLVER")
+LACKS(cusolverSpCreate, "cuSOLVER")
+LACKS(cusparseCreate, "cuSPARSE")
+LACKS(cudaStreamBeginCapture, "CUDA graphs")
+LACKS(nvmlInit, "NVML")
+LACKS(nvmlInit_v2, "NVML")
+
+/* A call that is defined nowhere here reaches NVIDIA's own runtime, which starts by asking these. */
+LACKS(cuInit, "a part of CUDA that it used")
+LACKS(cuDriverGetVersion, "a part of CUDA that it used")
+LACKS(cuGetProcAddress, "a part of CUDA that it used")
+LACKS(cuGetProcAddress_v2, "a part of CUDA that it used")
+LACKS(cuGetExportTable, "a part of CUDA that it used")
