@@ -18,8 +18,8 @@ def lu_kernel(
 ):  # fmt: skip
     """A thread holds one row. Rows never move: each only tracks the place it will end in."""
     STEPS: tl.constexpr = min(M, N)
-    thread = tl.arange(0, GROUP * LANES).reshape(GROUP, LANES)
-    matrix, lane = program_number(WIDE) * GROUP + thread // LANES, thread % LANES
+    matrix = program_number(WIDE) * GROUP + tl.arange(0, GROUP)[None, :]
+    lane, matrix = tl.broadcast(tl.arange(0, LANES)[:, None], matrix)
     inside = (matrix < matrices) & (lane < M)
     a += offsets(matrix, batch_sizes, batch_strides) + lane.to(matrix.dtype) * row_stride
     columns = ()
@@ -28,44 +28,41 @@ def lu_kernel(
         a += column_stride
 
     place, swaps, first_zero = lane, tl.zeros_like(lane), tl.zeros_like(lane)
-    for k in tl.static_range(STEPS):
-        chosen, holder = choose_pivot(columns[k], place, lane, k, M, LANES)
+    for k in range(STEPS):
+        chosen, holder = choose_pivot(columns[0], place, lane, k, M, LANES)
         swaps = tl.where(lane == k, chosen + 1, swaps)
         place = tl.where(place == chosen, k, tl.where(place == k, chosen, place))
-        pivot = tl.gather(columns[k], holder, 1)
+        pivot = tl.gather(columns[0], holder, 0)
         first_zero = tl.where((pivot == 0) & (first_zero == 0), k + 1, first_zero)
-        columns = subtract_pivot_row(columns, k, place > k, pivot, holder)
+        columns = subtract_and_rotate(columns, N - k, place > k, pivot, holder)
 
     for j in tl.static_range(N):
-        tl.store(lu + (matrix * N + j) * M + place, columns[j], inside)
+        tl.store(lu + (matrix * N + (j + STEPS) % N) * M + place, columns[j], inside)
     tl.store(pivots + matrix * STEPS + lane, swaps, inside & (lane < STEPS))
-    tl.store(info + matrix, first_zero, inside & (lane == 0))  # always, success included
+    tl.store(info + matrix + lane, first_zero, inside & (lane == 0))  # always, success included
 
 
 @triton.jit
-def choose_pivot(column, place, lane, k: tl.constexpr, M: tl.constexpr, LANES: tl.constexpr):
+def choose_pivot(column, place, lane, k, M: tl.constexpr, LANES: tl.constexpr):
     """The place of the first largest entry from `k` down, and the lane that holds it."""
     size = tl.where(column != column, tl.where(place == k, float("inf"), -1.0), tl.abs(column))
     size = tl.where((place >= k) & (lane < M), size, -2.0)
-    best = size == tl.max(size, 1, keep_dims=True)
-    first = tl.min(tl.where(best, place * LANES + lane, LANES * LANES), 1, keep_dims=True)
+    best = size == tl.max(size, 0, keep_dims=True)
+    first = tl.min(tl.where(best, place * LANES + lane, LANES * LANES), 0, keep_dims=True)
     return first // LANES, tl.broadcast_to(first % LANES, lane.shape)
 
 
 @triton.jit
-def subtract_pivot_row(columns, k: tl.constexpr, below, pivot, holder):
+def subtract_and_rotate(columns, unfinished, below, pivot, holder):
+    """Clear the first column and move it to the back, since registers cannot be indexed."""
     divisor = tl.where(pivot == 0, 1.0, pivot)
     # Triton's float32 `/` is approximate, and would miss the exact zeros of a singular matrix.
-    factor = tl.div_rn(columns[k], divisor) if pivot.dtype.is_fp32() else columns[k] / divisor
-    updated = ()
-    for j in tl.static_range(len(columns)):
-        column = columns[j]
-        if j == k:
-            column = tl.where(below, factor, column)
-        elif j > k:
-            column = tl.where(below, column - factor * tl.gather(column, holder, 1), column)
-        updated += (column,)
-    return updated
+    factor = tl.div_rn(columns[0], divisor) if pivot.dtype.is_fp32() else columns[0] / divisor
+    rotated = ()
+    for j in tl.static_range(1, len(columns)):
+        updated = columns[j] - factor * tl.gather(columns[j], holder, 0)
+        rotated += (tl.where(below & (j < unfinished), updated, columns[j]),)
+    return rotated + (tl.where(below, factor, columns[0]),)  # noqa: RUF005 (Triton has no `*`)
 
 
 def eliminate(a: Tensor, lu: Tensor, pivots: Tensor, info: Tensor) -> None:

@@ -33,7 +33,7 @@ def view(x: Tensor, dims: Sequence[int]) -> Tensor:
         if (now := order.index(dim)) != place:
             result = result.transpose(place, now)
             order[place], order[now] = dim, order[place]
-    return x[...] if result is x else result
+    return x.transpose(0, 0) if result is x else result  # a view even then, never x itself
 
 
 def contiguous_copy(x: Tensor) -> Tensor:

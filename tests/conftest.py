@@ -1,0 +1,54 @@
+import importlib.util
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from support import DEVICE
+
+from bugbook.ops import route
+
+if DEVICE.type == "cpu":
+    os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so set before any is
+torch.set_num_threads(1)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """Send the fixes to their kernels, in Triton's interpreter if need be. Yields the launches."""
+    if importlib.util.find_spec("triton") is None:
+        pytest.skip("Triton is not installed; it comes with torch's CUDA builds")
+    from triton.runtime.jit import KernelInterface
+
+    if DEVICE.type == "cpu":
+        monkeypatch.setattr(route, "obstacle", lambda device: None)
+    elif reason := route.obstacle(DEVICE):
+        pytest.skip(reason)
+    launches, with_grid = [], KernelInterface.__getitem__
+
+    def record(kernel, grid):
+        launches.append(kernel.fn.__name__)
+        return with_grid(kernel, grid)
+
+    monkeypatch.setattr(KernelInterface, "__getitem__", record)
+    return launches
+
+
+@pytest.fixture(params=["primitives", "kernel"])
+def either_path(request, monkeypatch):
+    """Run a test on each of a fix's two paths."""
+    if request.param == "kernel":
+        request.getfixturevalue("kernels")
+    else:
+        monkeypatch.setattr(route, "obstacle", lambda device: "this test asks for the primitives")
+    return request.param
