@@ -6,8 +6,8 @@ import signal
 import subprocess
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal
@@ -18,10 +18,12 @@ from bugbook import host
 from bugbook.host import MIB
 from bugbook.isolate import stopping
 
-_POLL_SECONDS = 0.02
-_MEMORY_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.01
+_CENSUS_SECONDS = 0.1
+# Nothing of ours runs after a SIGKILL, but our end of a pipe closes. A shell waits for that.
+_WATCHDOG = 'read -r line; kill -s KILL -- "-$0"'
 
-Limit = Literal["time", "memory", "output"]
+Limit = Literal["time", "memory", "output", "processes"]
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,14 @@ class Limits:
     # Stop just short of the point where the kernel would pick a victim of its own.
     memory_bytes: int = field(default_factory=lambda: int(0.9 * host.free_memory()))
     output_bytes: int = 4 * MIB
+    processes: int = 256
 
     def describe(self, limit: Limit) -> str:
         return {
             "time": f"stopped at the time limit of {self.seconds:g} s",
             "memory": f"stopped at the memory limit of {self.memory_bytes // MIB} MiB",
             "output": f"stopped at the output limit of {self.output_bytes / MIB:g} MiB",
+            "processes": f"stopped at the limit of {self.processes} processes",
         }[limit]
 
 
@@ -56,31 +60,128 @@ def run_process(
     on_stdout: Callable[[bytes], object] = lambda chunk: None,
 ) -> Finished:
     """`env` is added to this process's environment. The command reads an empty stdin."""
+    with start(command, env=env, cwd=cwd, on_stdout=on_stdout) as family:
+        deadline = time.monotonic() + limits.seconds
+        exceeded = family.watch(limits, overdue=lambda: time.monotonic() > deadline)
+        family.kill()
+        return family.collect(limits, exceeded)
+
+
+@contextmanager
+def start(
+    command: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: int = subprocess.DEVNULL,
+    on_stdout: Callable[[bytes], object] = lambda chunk: None,
+) -> Iterator["Family"]:
     # Descendants inherit this variable even when they start a session of their own, as
     # Jupyter kernels do, so it finds them after their parents are gone.
     tag = f"BUGBOOK_FAMILY_{uuid.uuid4().hex}"
     with subprocess.Popen(
         command,
-        stdin=subprocess.DEVNULL,
+        bufsize=0,
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         env={**os.environ, **(env or {}), tag: "1"},
         cwd=cwd,
         start_new_session=True,
-    ) as child:
-        assert child.stdout
-        assert child.stderr
-        with _Capture(child.stdout, child.stderr, on_stdout) as capture:
+    ) as root:
+        assert root.stdout
+        assert root.stderr
+        with _Capture(root.stdout, root.stderr, on_stdout) as capture:
+            family = Family(root, tag, capture)
             try:
-                exceeded = _watch(child, capture, limits)
+                family.guard()
+                yield family
             finally:
-                _kill_family(child.pid, tag)
-            while capture.size <= limits.output_bytes and capture.read(timeout=0):
-                pass
-        if capture.size > limits.output_bytes:
+                family.kill()
+
+
+class Family:
+    """A running command and its descendants."""
+
+    def __init__(self, root: "subprocess.Popen[bytes]", tag: str, capture: "_Capture") -> None:
+        self.root = root
+        self.killed = False
+        self._tag = tag
+        self._capture = capture
+        self._watchdog: subprocess.Popen[bytes] | None = None
+
+    def guard(self) -> None:
+        """Have the family's process group killed if this process dies first."""
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, str(self.root.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def watch(
+        self, limits: Limits, overdue: Callable[[], bool], done: Callable[[], bool] = lambda: False
+    ) -> Limit | None:
+        """Wait until the command ends, `done` says so, or a limit is passed."""
+        counted = time.monotonic()
+        while self.root.poll() is None and not done():
+            stopping.check()
+            self._capture.read(_POLL_SECONDS)
+            if self._capture.size > limits.output_bytes:
+                return "output"
+            if overdue():
+                return "time"
+            if time.monotonic() - counted > _CENSUS_SECONDS:
+                members = self.tree()
+                if len(members) > limits.processes:
+                    return "processes"
+                if _resident_bytes(members) > limits.memory_bytes:
+                    return "memory"
+                counted = time.monotonic()
+        return None
+
+    def collect(self, limits: Limits, exceeded: Limit | None) -> Finished:
+        """Take the output so far. The return code means something once the family is killed."""
+        while self._capture.size <= limits.output_bytes and self._capture.read(timeout=0):
+            pass
+        if self._capture.size > limits.output_bytes:
             exceeded = "output"
-        stdout, stderr = (data.decode(errors="replace") for data in capture.data)
-        return Finished(child.wait(), stdout, stderr, exceeded)
+        stdout, stderr = self._capture.take()
+        return Finished(self.root.wait() if self.killed else 0, stdout, stderr, exceeded)
+
+    def tree(self) -> list[psutil.Process]:
+        if self.root.returncode is not None:  # its number may be another's by now
+            return []
+        try:
+            root = psutil.Process(self.root.pid)
+            return [root, *root.children(recursive=True)]
+        except psutil.Error:
+            return []
+
+    def kill(self) -> None:
+        if self.killed:
+            return
+        self._signal_group(signal.SIGSTOP)  # so that it cannot grow while it is counted
+        members = self.tree()
+        self._signal_group(signal.SIGKILL)
+        for _ in range(100):  # look again: a member may have forked while the others died
+            members += _tagged(self._tag)
+            if not members:
+                break
+            for process in members:
+                with suppress(psutil.Error):
+                    process.kill()
+            time.sleep(_POLL_SECONDS)
+            members = []
+        if self._watchdog:
+            with self._watchdog:
+                self._watchdog.kill()
+        self.killed = True
+
+    def _signal_group(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.root.pid, number)
 
 
 class _Capture(selectors.DefaultSelector):
@@ -88,14 +189,14 @@ class _Capture(selectors.DefaultSelector):
         self, stdout: IO[bytes], stderr: IO[bytes], on_stdout: Callable[[bytes], object]
     ) -> None:
         super().__init__()
-        self.data = (bytearray(), bytearray())
+        self._data = (bytearray(), bytearray())
         self._on_stdout = on_stdout
         self.register(stdout, selectors.EVENT_READ, 0)
         self.register(stderr, selectors.EVENT_READ, 1)
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.data))
+        return sum(map(len, self._data))
 
     def read(self, timeout: float) -> bool:
         ready = self.select(timeout)
@@ -104,56 +205,27 @@ class _Capture(selectors.DefaultSelector):
                 self.unregister(key.fileobj)
             elif key.data == 0:
                 self._on_stdout(chunk)
-            self.data[key.data].extend(chunk)
+            self._data[key.data].extend(chunk)
         return bool(ready)
 
-
-def _watch(child: subprocess.Popen[bytes], capture: _Capture, limits: Limits) -> Limit | None:
-    started = weighed = time.monotonic()
-    while child.poll() is None:
-        stopping.check()
-        capture.read(_POLL_SECONDS)
-        now = time.monotonic()
-        if capture.size > limits.output_bytes:
-            return "output"
-        if now - started > limits.seconds:
-            return "time"
-        if now - weighed > _MEMORY_POLL_SECONDS:
-            weighed = now
-            if _resident_bytes(child.pid) > limits.memory_bytes:
-                return "memory"
-    return None
+    def take(self) -> list[str]:
+        taken, self._data = self._data, (bytearray(), bytearray())
+        return [data.decode(errors="replace") for data in taken]
 
 
-def _tree(pid: int) -> list[psutil.Process]:
-    try:
-        root = psutil.Process(pid)
-        return [root, *root.children(recursive=True)]
-    except psutil.Error:
-        return []
-
-
-def _resident_bytes(pid: int) -> int:
+def _resident_bytes(processes: Sequence[psutil.Process]) -> int:
     total = 0
-    for process in _tree(pid):
+    for process in processes:
         with suppress(psutil.Error):
             total += process.memory_info().rss
     return total
 
 
 def _tagged(tag: str) -> list[psutil.Process]:
-    return [p for p in psutil.process_iter(["environ"]) if tag in (p.info["environ"] or ())]
-
-
-def _kill_family(pid: int, tag: str) -> None:
-    family = _tree(pid) + _tagged(tag)
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
-    for _ in range(100):  # look again: a member may have forked while the others died
-        if not family:
-            return
-        for process in family:
-            with suppress(psutil.Error):
-                process.kill()
-        time.sleep(_POLL_SECONDS)
-        family = _tagged(tag)
+    # Not process_iter, whose shared objects two threads would fill at once.
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if tag in (process := psutil.Process(pid)).environ():
+                found.append(process)
+    return found

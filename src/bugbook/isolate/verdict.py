@@ -3,31 +3,60 @@
 import re
 import signal
 from collections.abc import Mapping
+from typing import Any
 
 from bugbook.isolate.process import Finished, Limits
 from bugbook.model import Evidence, Outcome, Signature, Symptom, Verdict
 
 # Failures that describe the machine or the release, and say nothing about the bug.
 _OBSTACLES = {
-    r"Torch not compiled with CUDA": "this build of torch has no CUDA",
+    r"Torch not compiled with CUDA|Cannot initialize CUDA without": (
+        "this build of torch has no CUDA"
+    ),
+    r"Torch not compiled with \w+ enabled|PyTorch is not linked with support for": (
+        "this build of torch lacks the device"
+    ),
     r"no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device": "no GPU is available",
     r"driver on your system is too old|driver version is insufficient": "the GPU driver is too old",
     r"no kernel image is available": "this build of torch has no kernels for this GPU",
     r"invalid device ordinal": "there are too few GPUs",
-    r"^MemoryError|out of memory|can't allocate memory": "there is too little memory",
+    r"^MemoryError|out of memory|can't allocate memory|not enough memory": (
+        "there is too little memory"
+    ),
     r"^(ModuleNotFoundError|ImportError)": "a module is missing",
-    r"^AttributeError: module 'torch[\w.]*' has no attribute": "an API is missing",
+    r"not yet supported for torch\.compile|(Dynamo|torch\.compile) is not supported on Python": (
+        "this release cannot compile on this Python"
+    ),
+    r"No working C\+\+ compiler found": "there is no C++ compiler",
 }
+# The same words from inside torch would be a failure of torch's.
+_SCRIPT_OBSTACLES = {
+    r"^AttributeError: (module 'torch[\w.]*'|(type object )?'(Tensor|Parameter)'( object)?"
+    r"|'_OpNamespace'.*) has no attribute": "an API is missing",
+    r"^TypeError: .*(unexpected keyword argument|keywords were incorrect|takes no keyword)": (
+        "an API is missing"
+    ),
+    r"^(NameError|UnboundLocalError)": "the script uses a name that it never defined",
+    r"^(Syntax|Indentation|Tab)Error": "this Python cannot parse the script",
+    r"^EOFError: EOF when reading a line": "the script reads stdin, which is empty",
+    r"^FileNotFoundError": "the script needs a file that is not there",
+}
+# A place in torch's source, as a pattern quotes it: folders, a file, and perhaps a line.
+_SOURCE_PLACE = re.compile(
+    r"(?P<folders>(?:(?<![\\\w])[\w.-]*/(?:(?:[\w-]|\\?[.-])+/)*)?)"
+    r"(?P<file>(?<![\\\w])\w+\\?\.(?:cpp|cuh|cu|h|c|py)\b)"
+    r"(?:(?P<before_line>\\?\"?(?::|,\\? line\\? ))\d+)?"
+)
 
 
 def judge(
     finished: Finished,
-    report: Mapping[str, str],
+    report: Mapping[str, Any],
     limits: Limits,
     signature: Signature,
     evidence: Evidence,
 ) -> Outcome:
-    """`report` is what child.py wrote: empty if it never got as far as importing torch."""
+    """`report` is what child.py wrote: empty if it never got as far as the script."""
     verdict, symptom, detail = _decide(finished, report, limits, signature)
     return Outcome(
         verdict, evidence, symptom, detail, report.get("torch"), finished.stdout, finished.stderr
@@ -35,37 +64,42 @@ def judge(
 
 
 def judge_error(
-    name: str, message: str, signature: Signature
+    name: str, message: str, signature: Signature, *, in_script: bool | None = None
 ) -> tuple[Verdict, Symptom | None, str]:
+    """`in_script` says whether the script's own line raised it, when that is known."""
     text = f"{name}: {message.strip()}"
     headline = text.splitlines()[0].removesuffix(": ")
     symptom = Symptom.ASSERTION if name == "AssertionError" else Symptom.EXCEPTION
-    expected = bool(signature.pattern) and signature.matches(symptom, text)
-    for pattern, obstacle in _OBSTACLES.items():
-        if re.search(pattern, text) and not expected:
+    expected = bool(signature.pattern) and _matches(signature, symptom, text)
+    own_check = in_script and symptom is Symptom.ASSERTION
+    obstacles = _OBSTACLES if in_script is False else _OBSTACLES | _SCRIPT_OBSTACLES
+    for pattern, obstacle in obstacles.items():
+        if not expected and not own_check and re.search(pattern, text, re.DOTALL):
             return Verdict.CANNOT_RUN, None, f"{obstacle} ({headline.partition('. ')[0]})"
     return _failure(symptom, headline, text, signature)
 
 
 def _decide(
-    finished: Finished, report: Mapping[str, str], limits: Limits, signature: Signature
+    finished: Finished, report: Mapping[str, Any], limits: Limits, signature: Signature
 ) -> tuple[Verdict, Symptom | None, str]:
     last_words = finished.stderr.strip().rpartition("\n")[2]
-    if finished.exceeded:
-        stopped = limits.describe(finished.exceeded)
-        if finished.exceeded == "time" and report:
-            return _failure(Symptom.TIMEOUT, stopped, stopped, signature)
-        return Verdict.CANNOT_RUN, None, stopped
-    if not report:
-        return Verdict.CANNOT_RUN, None, f"torch could not be imported ({last_words})"
+    ending = describe_exit(finished.returncode)
+    if finished.exceeded and finished.exceeded != "time":
+        return Verdict.CANNOT_RUN, None, limits.describe(finished.exceeded)
+    if report.get("stage") != "script":
+        why = "it took too long" if finished.exceeded else last_words or ending
+        return Verdict.CANNOT_RUN, None, f"torch could not be imported ({why})"
     if "error" in report:
-        return judge_error(report["error"], report["message"], signature)
+        return judge_error(
+            report["error"], report["message"], signature, in_script=report["in_script"]
+        )
+    if finished.exceeded:
+        return _failure(Symptom.TIMEOUT, limits.describe("time"), "timeout", signature)
     if finished.returncode == 0:
         return Verdict.ABSENT, None, "it ran to the end and passed"
     if finished.returncode == -signal.SIGKILL:
         return Verdict.CANNOT_RUN, None, "killed from outside, most often for lack of memory"
     symptom = Symptom.SIGNAL if finished.returncode < 0 else Symptom.EXCEPTION
-    ending = describe_exit(finished.returncode)
     headline = f"{ending}: {last_words}" if last_words else ending
     return _failure(symptom, headline, f"{ending}: {finished.stderr}", signature)
 
@@ -78,5 +112,22 @@ def describe_exit(returncode: int) -> str:
 def _failure(
     symptom: Symptom, headline: str, text: str, signature: Signature
 ) -> tuple[Verdict, Symptom, str]:
-    verdict = Verdict.REPRODUCED if signature.matches(symptom, text) else Verdict.DIFFERENT
-    return verdict, symptom, headline
+    matched = any(_matches(signature, symptom, words) for words in (text, headline))
+    return Verdict.REPRODUCED if matched else Verdict.DIFFERENT, symptom, headline
+
+
+def _matches(signature: Signature, symptom: Symptom, text: str) -> bool:
+    """Builds differ in where their source lay, in line numbers, and in how messages wrap."""
+    if signature.matches(symptom, text):
+        return True
+    loose = Signature(signature.symptoms, _SOURCE_PLACE.sub(_any_place, signature.pattern))
+    try:
+        return loose.matches(symptom, " ".join(text.split()))
+    except re.error:  # the place was inside a construct that cannot hold a wildcard
+        return False
+
+
+def _any_place(place: re.Match[str]) -> str:
+    folders = r"\S*" if place["folders"] else ""
+    line = rf"{place['before_line']}\d+" if place["before_line"] else ""
+    return f"{folders}{place['file']}{line}"

@@ -11,8 +11,8 @@ from typing import Any
 from bugbook import catalog
 from bugbook.errors import UsageError
 from bugbook.files import prepare_folder, write_whole
-from bugbook.model import Signature, Symptom
-from bugbook.releases.result import Result
+from bugbook.model import Signature, Symptom, Verdict
+from bugbook.releases.result import CONDA, PYPI, Result
 from bugbook.releases.summary import Summary, summarise
 from bugbook.releases.targets import Target, digest, read_script, scripts_of
 from bugbook.releases.versions import order, parse, release_of
@@ -72,7 +72,7 @@ def stale(folder: Path) -> dict[str, str]:
     history = load(folder)
     records = history.records if history else {}
     scripts = {path.name: path for path in scripts_of(folder)}
-    reasons = {name: "it is recorded but no longer exists" for name in records.keys() - scripts}
+    reasons = dict.fromkeys(records.keys() - scripts, "it is recorded but no longer exists")
     for name, path in scripts.items():
         if name not in records:
             reasons[name] = "it has not been recorded"
@@ -107,9 +107,12 @@ def record(target: Target, results: Sequence[Result], dry_gpus: int) -> Path:
     earlier = _current_record(target)
     merged = {result.release: result for result in (earlier.results if earlier else ())}
     for result in results:
-        # A release that cannot be had today does not undo what it did when it could.
-        if parse(result.torch) and (result.runs or result.release not in merged):
-            merged[result.release] = dataclasses.replace(result, target=name)
+        # A release that cannot run today does not undo what it did when it could.
+        known = merged.get(result.release, result).verdict is not Verdict.CANNOT_RUN
+        if parse(result.torch) and not (known and result.verdict is Verdict.CANNOT_RUN):
+            published = result.build.partition(" ")[0] in ("", CONDA, PYPI)
+            build = result.build if published else "local build"  # and not a path
+            merged[result.release] = dataclasses.replace(result, target=name, build=build)
     history = load(folder)
     records = dict(history.records if history else {})
     records[name] = Record(

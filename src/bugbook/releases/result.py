@@ -8,6 +8,8 @@ from typing import Any
 from bugbook.model import DeviceEvent, Evidence, Outcome, Symptom, Verdict
 from bugbook.releases.versions import release_of
 
+CONDA, PYPI = "conda-forge", "PyPI"  # the first word of a published build's name
+
 # Of several runs, the first verdict in this order speaks for all. One failure proves a bug, and
 # a run that could not finish keeps the others from proving its absence.
 _WEIGHT = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.CANNOT_RUN, Verdict.ABSENT)

@@ -1,0 +1,227 @@
+"""The folder of environments: what is in it, who is using it, and what leaves when it is full.
+
+An environment counts only once its `ready.json` exists, which is written last. Locks are the
+kernel's, so they end with the process that held them.
+"""
+
+import fcntl
+import json
+import math
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from bugbook.errors import UsageError
+from bugbook.files import write_whole
+from bugbook.isolate import stopping
+from bugbook.releases.versions import order
+
+FORMAT = 1
+GB = 10**9
+DEFAULT_LIMIT_GB = 50
+LIMIT_VARIABLE = "BUGBOOK_CACHE_GB"
+READY = "ready.json"
+
+_changing_here = threading.Event()
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+    release: str
+    source: str  # "conda-forge" or "PyPI"
+    build: str
+    size: int  # in bytes, with the shared packages
+    shared: dict[str, int]  # conda packages, whose files other environments link to as well
+    used: float  # seconds since the epoch
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "python"
+
+
+def root() -> Path:
+    return platformdirs.user_cache_path("bugbook").absolute() / "releases"
+
+
+def packages_folder() -> Path:
+    return root() / "packages"
+
+
+def folder_of(release: str, source: str) -> Path:
+    return root() / "environments" / f"{release}-{source.lower()}"
+
+
+def limit() -> int:
+    text = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_GB)
+    with suppress(ValueError):
+        if 0 < float(text) * GB < math.inf:
+            return int(float(text) * GB)
+    raise UsageError(f"{LIMIT_VARIABLE} must be a number of gigabytes above 0, not {text!r}.")
+
+
+def readable(size: float) -> str:
+    return f"{size / GB:.1f} GB" if size >= GB else f"{size / 10**6:.0f} MB"
+
+
+def find(folder: Path) -> Environment | None:
+    """None for what is unfinished or damaged, which is built again."""
+    try:
+        table = json.loads((folder / READY).read_bytes())
+        if (version := table.pop("format")) != FORMAT:
+            raise UsageError(
+                f"{folder / READY}: format {version!r} is not {FORMAT}, which this bugbook reads. "
+                "Run `bugbook cache clear`."
+            )
+        found = Environment(folder, used=(folder / READY).stat().st_mtime, **table)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    return found if found.python.exists() else None
+
+
+def mark_ready(folder: Path, release: str, source: str, build: str, shared: Iterable[str]) -> None:
+    table = {
+        "format": FORMAT,
+        "release": release,
+        "source": source,
+        "build": build,
+        "size": _size_of(folder),
+        "shared": {name: _size_of(packages_folder() / name) for name in shared},
+    }
+    write_whole(folder / READY, json.dumps(table, indent=1))
+
+
+def mark_used(environment: Environment) -> None:
+    with suppress(OSError):
+        os.utime(environment.folder / READY)
+
+
+def environments() -> list[Environment]:
+    found = filter(None, map(find, _folders()))
+    return sorted(found, key=lambda entry: (order(entry.release), entry.source))
+
+
+def total_size(entries: Iterable[Environment]) -> int:
+    """A package that several environments share counts once."""
+    own, shared = 0, {}
+    for entry in entries:
+        own += max(entry.size - sum(entry.shared.values()), 0)
+        shared.update(entry.shared)
+    return own + sum(shared.values())
+
+
+@contextmanager
+def changing(say: Callable[[str], object]) -> Iterator[None]:
+    """Only one install or removal goes on at a time, because they share the packages."""
+
+    def explain() -> None:
+        if not _changing_here.is_set():  # or the user is watching its progress
+            say("Waiting for another bugbook to finish with the cache.")
+
+    with _lock("changing", fcntl.LOCK_EX, explain):
+        _changing_here.set()
+        try:
+            yield
+        finally:
+            _changing_here.clear()
+
+
+@contextmanager
+def using(release: str) -> Iterator[None]:
+    """Keep this release's environments from being removed."""
+    with _lock(release, fcntl.LOCK_SH, lambda: None):
+        yield
+
+
+def trim(say: Callable[[str], object]) -> None:
+    """Remove the least recently used until the rest fit. Call it within `changing`."""
+    kept = environments()
+    for entry in sorted(kept, key=lambda entry: entry.used):
+        if total_size(kept) > limit() and _remove_if_idle(entry.folder):
+            say(f"Removed torch {entry.release} to keep the cache under {readable(limit())}.")
+            kept.remove(entry)
+    _prune()
+
+
+def clear(releases: Iterable[str] | None, say: Callable[[str], object]) -> list[Path]:
+    """Remove these releases, or everything. Returns the environments left for being in use."""
+    wanted = None if releases is None else set(releases)
+    with changing(say):
+        chosen = [f for f in _folders() if wanted is None or _release_in(f) in wanted]
+        busy = [folder for folder in chosen if not _remove_if_idle(folder)]
+        if wanted is None:
+            shutil.rmtree(root() / "indexes", ignore_errors=True)
+        _prune()
+    return busy
+
+
+def discard(folder: Path) -> None:
+    (folder / READY).unlink(missing_ok=True)  # first, in case this is interrupted
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
+def _folders() -> list[Path]:
+    return [path for path in (root() / "environments").glob("*") if path.is_dir()]
+
+
+def _release_in(folder: Path) -> str:
+    return folder.name.partition("-")[0]
+
+
+def _remove_if_idle(folder: Path) -> bool:
+    try:
+        with _lock(_release_in(folder), fcntl.LOCK_EX, None):
+            discard(folder)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _prune() -> None:
+    """Remove what interrupted installs left, and the packages that no environment links to."""
+    for folder in _folders():
+        if not (folder / READY).exists():
+            discard(folder)
+    needed = {name for entry in environments() for name in entry.shared}
+    for path in packages_folder().glob("*"):
+        if path.name.removesuffix(".lock") in needed:
+            continue
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+@contextmanager
+def _lock(name: str, kind: int, on_wait: Callable[[], object] | None) -> Iterator[None]:
+    """Without `on_wait`, a lock that is taken raises BlockingIOError."""
+    path = root() / "locks" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        waiting_since = time.monotonic()
+        while True:
+            try:
+                fcntl.flock(file, kind | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if on_wait is None:
+                    raise
+                if time.monotonic() - waiting_since > 1:
+                    waiting_since = math.inf
+                    on_wait()
+                stopping.check()
+                time.sleep(0.05)
+        yield
+
+
+def _size_of(folder: Path) -> int:
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sum(path.lstat().st_size for path in paths)

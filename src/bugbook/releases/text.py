@@ -1,0 +1,76 @@
+"""The rows of the matrix, and what they add up to, in words."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from bugbook.model import Verdict
+from bugbook.releases.result import Result
+from bugbook.releases.summary import group_by_output, spans, summarise
+from bugbook.releases.targets import Target
+
+HEADER = ("TORCH", "VERDICT", "EVIDENCE", "FAILED", "BUILD", "DETAIL")
+_SHOWN_LINES = 10
+
+
+def rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
+    for result in results:
+        failed = f"{result.failures}/{result.runs}" if result.runs else "-"
+        detail = "" if result.verdict is Verdict.ABSENT else _printable(result.detail)
+        yield result.torch, result.verdict, result.evidence, failed, result.build or "-", detail
+
+
+def conclusions(target: Target, results: Sequence[Result]) -> Iterator[str]:
+    """What one target's results add up to, and what they leave open."""
+    summary = summarise(results)
+    releases = list(dict.fromkeys(result.release for result in results))
+    if target.checks_nothing and summary.clean:
+        yield "This script asserts nothing, so `absent` means only that it did not crash."
+    if len(releases) > 1 and (summary.affected or not target.checks_nothing):
+        yield f"{str(summary)[0].upper()}{str(summary)[1:]}."
+        yield from (f"  {change.link}" for change in summary.changes if change.link)
+        if summary.undecided and (summary.affected or summary.clean):
+            yield f"No verdict on {spans(summary.undecided, releases)}."
+    if flaky := [result.release for result in results if result.flaky]:
+        yield f"Flaky on {spans(flaky, releases)}, so a release that passed may still have the bug."
+    if any(re.search("has no CUDA|no GPU is available", result.detail) for result in results):
+        yield "With --dry-gpus N, the host side of CUDA runs without a GPU."
+    yield from _outputs(target, results)
+
+
+def conclusions_as_json(target: Target, results: Sequence[Result]) -> dict[str, Any]:
+    summary = summarise(results)
+    return {
+        "target": target.name,
+        "text": "\n".join(conclusions(target, results)),
+        "checks_nothing": target.checks_nothing,
+        "changes": [
+            {**dataclasses.asdict(change), "exact": change.exact, "link": change.link}
+            for change in summary.changes
+        ],
+        "outputs": [
+            {"stdout": output, "torch": [member.torch for member in members]}
+            for output, members in group_by_output(results).items()
+        ],
+    }
+
+
+def _outputs(target: Target, results: Sequence[Result]) -> Iterator[str]:
+    groups = group_by_output(results)
+    failed = any(result.failures for result in results)
+    if failed or not any(groups) or (len(groups) == 1 and not target.checks_nothing):
+        return
+    names = [name for name, _ in groupby(result.torch for result in results)]
+    for output, members in groups.items():
+        yield f"Output on {spans((member.torch for member in members), names)}:"
+        lines = output.splitlines() or ["(none)"]
+        yield from (f"  {_printable(line)}" for line in lines[:_SHOWN_LINES])
+        if len(lines) > _SHOWN_LINES:
+            yield f"  ({len(lines) - _SHOWN_LINES} more lines, which --json shows)"
+
+
+def _printable(text: str) -> str:
+    """A script's output must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
