@@ -2,12 +2,12 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bugbook.errors import UsageError, unknown
-from bugbook.model import Bug, Signature, Symptom
+from bugbook.model import Bug, Chapter, Signature, Symptom
 
 FORMAT = 1
 PACKAGE = Path(__file__).resolve().parent
@@ -43,17 +43,33 @@ def all_bugs() -> list[Bug]:
     return sorted(bugs, key=lambda bug: (bug.order, bug.id))
 
 
-def select(ids: Sequence[str]) -> list[Bug]:
-    """The bugs named, each once, or all of them when none is."""
+def find(name: str) -> Bug:
     known = {bug.id: bug for bug in all_bugs()}
-    for name in ids:
-        if name not in known:
-            raise unknown("bug", name, known)
-    return [known[name] for name in dict.fromkeys(ids or known)]
+    if name not in known:
+        raise unknown("bug", name, known)
+    return known[name]
 
 
-def notebook_of(bug: Bug) -> Path:
-    return NOTEBOOKS / f"{bug.id}.ipynb"
+def chapters(targets: Sequence[str] = ()) -> list[Chapter]:
+    """The notebooks named by id or by folder, each once. With no name, the whole workbook."""
+    known = {bug.id: Chapter(NOTEBOOKS / f"{bug.id}.ipynb", bug) for bug in all_bugs()}
+    for path in sorted(NOTEBOOKS.glob("*.ipynb")):
+        known.setdefault(path.stem, Chapter(path))
+    chosen: dict[str, Chapter] = {}
+    for target in targets or known:
+        chapter = known.get(target) or _report_in(target, known)
+        if not chapter.notebook.is_file():
+            raise UsageError(f"{target} has no notebook: {chapter.notebook} is missing.")
+        if chosen.setdefault(chapter.id, chapter) != chapter:
+            raise UsageError(f"two of these have the id {chapter.id!r}. Run them apart.")
+    return list(chosen.values())
+
+
+def _report_in(folder: str, known: Iterable[str]) -> Chapter:
+    if not (folder and Path(folder).exists()):
+        raise unknown("bug", folder, known)
+    bug = load(Path(folder).resolve())
+    return Chapter(bug.folder / f"{bug.id}.ipynb", bug)
 
 
 def load(folder: Path) -> Bug:

@@ -1,7 +1,9 @@
-"""The error that means "the request was wrong", as opposed to "the work failed"."""
+"""Tell "the request was wrong" from "the work failed", in errors and in exit statuses."""
 
 import difflib
-from collections.abc import Iterable
+import signal
+import sys
+from collections.abc import Callable, Iterable
 
 
 class UsageError(Exception):
@@ -13,3 +15,20 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return UsageError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command. What the user can act on becomes one message instead of a traceback."""
+    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that children are cleaned up
+        if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, signal.default_int_handler)
+    try:
+        return command()
+    except UsageError as error:
+        message, status = str(error), 2
+    except OSError as error:
+        message, status = str(error), 1
+    except KeyboardInterrupt:
+        message, status = "interrupted.", 130
+    print(f"bugbook: {message}", file=sys.stderr)
+    return status

@@ -57,6 +57,18 @@ class Bug:
 
 
 @dataclass(frozen=True)
+class Chapter:
+    """A notebook of the workbook. Most are about one bug."""
+
+    notebook: Path
+    bug: Bug | None = None
+
+    @property
+    def id(self) -> str:
+        return self.notebook.stem
+
+
+@dataclass(frozen=True)
 class DeviceEvent:
     """One thing that a program asked of a dry GPU."""
 

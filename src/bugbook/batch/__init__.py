@@ -1,0 +1,1 @@
+"""Run notebooks through papermill, each in a process of its own."""

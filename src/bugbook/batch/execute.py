@@ -1,0 +1,81 @@
+"""The job that runs one notebook. It carries all that it needs, so it can run on any machine."""
+
+import copy
+import dataclasses
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nbformat import NotebookNode
+from tqdm import tqdm
+
+from bugbook.errors import UsageError
+from bugbook.isolate.process import Finished, Limits, run_process
+from bugbook.isolate.verdict import describe_exit
+from bugbook.report import notebooks, results
+from bugbook.report.results import RunResult
+
+
+@dataclass(frozen=True)
+class NotebookJob:
+    id: str
+    notebook: NotebookNode
+    parameters: Mapping[str, object]
+    seconds: float
+    files: Mapping[str, bytes]  # a report's own, which its notebook reads from its folder
+
+
+def execute(job: NotebookJob) -> tuple[NotebookNode, RunResult]:
+    started, limits = time.monotonic(), Limits(seconds=job.seconds)
+    notebook = _without_outputs(job.notebook)
+    cells = len(notebooks.code_cells(notebook)) + bool(job.parameters)
+    with (
+        tempfile.TemporaryDirectory(prefix="bugbook-") as scratch,
+        tqdm(desc=job.id, total=cells, unit="cell", leave=False, disable=None) as progress,
+    ):
+        if progress.disable:
+            print(f"{job.id}: running {cells} cells", file=sys.stderr)
+        folder = Path(scratch)
+        for name, content in job.files.items():
+            (folder / name).write_bytes(content)
+        (folder / "in.ipynb").write_text(notebooks.to_text(notebook), encoding="utf-8")
+        arguments = ["in.ipynb", "out.ipynb", json.dumps(job.parameters)]
+        finished = run_process(
+            [sys.executable, "-m", "bugbook.batch.worker", *arguments],
+            limits,
+            env=_environment(),
+            cwd=folder,
+            on_stdout=lambda chunk: progress.update(chunk.count(b"\n")),
+        )
+        with suppress(UsageError):  # stopped before it wrote, or while it did
+            notebook = notebooks.read(folder / "out.ipynb")
+    result = results.of_notebook(job.id, notebook, _why_it_stopped(finished, limits))
+    seconds = round(time.monotonic() - started, 1)
+    return notebook, dataclasses.replace(result, seconds=seconds, parameters=job.parameters)
+
+
+def _without_outputs(notebook: NotebookNode) -> NotebookNode:
+    cleared = copy.deepcopy(notebook)
+    for cell in notebooks.code_cells(cleared):
+        cell.update(outputs=[], execution_count=None)
+    return cleared
+
+
+def _environment() -> dict[str, str]:
+    """The worker starts in another folder, where a relative PYTHONPATH would mean nothing."""
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in entries)}
+
+
+def _why_it_stopped(finished: Finished, limits: Limits) -> str | None:
+    if finished.exceeded:
+        return limits.describe(finished.exceeded)
+    if finished.returncode:
+        return finished.stderr.strip().rpartition("\n")[2] or describe_exit(finished.returncode)
+    return None

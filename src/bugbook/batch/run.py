@@ -1,0 +1,76 @@
+"""Check a request to run notebooks, run them, and store what comes back."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from tqdm import tqdm
+
+from bugbook import catalog, parameters
+from bugbook.batch.execute import NotebookJob, execute
+from bugbook.errors import UsageError
+from bugbook.files import prepare_folder, write_whole
+from bugbook.isolate.process import Limits, run_process
+from bugbook.jobs import run_jobs
+from bugbook.model import Chapter
+from bugbook.parameters import Parameters
+from bugbook.report import notebooks, results
+from bugbook.report.results import RunResult
+
+DEFAULT_SECONDS = 900.0
+_REPORT_FILES = ("bug.toml", "history.json", "repro*.py")
+_PROBE = """
+import sys
+from bugbook.errors import UsageError
+from bugbook.measure.machine import Machine
+try:
+    Machine.choose(sys.argv[1]).largest_input(int(sys.argv[2]))
+except UsageError as error:
+    sys.exit(str(error))
+"""
+
+
+def run_notebooks(
+    chapters: Sequence[Chapter],
+    given: Mapping[str, object],
+    out: Path,
+    *,
+    seconds: float = DEFAULT_SECONDS,
+    workers: int = 1,
+    scheduler: str | None = None,
+) -> list[RunResult]:
+    checked = parameters.parse(given)
+    injected = {name: value for name, value in asdict(checked).items() if name in given}
+    jobs = [job_for(chapter, injected, seconds) for chapter in chapters]
+    if out.resolve() in {catalog.NOTEBOOKS, *(c.notebook.parent.resolve() for c in chapters)}:
+        raise UsageError(f"--out {out} holds the notebooks themselves. Choose another folder.")
+    if not scheduler:  # a cluster's devices are not this machine's
+        _check_machine(checked)
+    prepare_folder(out)
+    results.load(out)  # refuse now a results.json that could not be added to
+
+    finished = {}
+    for job, (notebook, result) in run_jobs(execute, jobs, workers=workers, scheduler=scheduler):
+        write_whole(out / f"{job.id}.ipynb", notebooks.to_text(notebook))
+        results.store(out, result)
+        finished[job.id] = result
+        ending = f"failed: {result.error}" if result.error else f"done in {result.seconds} s"
+        tqdm.write(f"[{len(finished)}/{len(jobs)}] {job.id}: {ending}", file=sys.stderr)
+    return [finished[job.id] for job in jobs]
+
+
+def job_for(chapter: Chapter, injected: Mapping[str, object], seconds: float) -> NotebookJob:
+    folder = chapter.notebook.parent
+    files = {path.name: path.read_bytes() for name in _REPORT_FILES for path in folder.glob(name)}
+    return NotebookJob(chapter.id, notebooks.read(chapter.notebook), injected, seconds, files)
+
+
+def _check_machine(checked: Parameters) -> None:
+    """In a child, so that this process holds neither torch's memory nor a CUDA context."""
+    if checked.device.startswith("cuda") or checked.max_mib:
+        command = [sys.executable, "-c", _PROBE, checked.device, str(checked.max_mib)]
+        finished = run_process(command, Limits())
+        if finished.returncode:
+            reason = finished.stderr.strip().rpartition("\n")[2]
+            raise UsageError(reason or f"torch did not answer when asked for {checked.device}.")

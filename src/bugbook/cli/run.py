@@ -1,0 +1,78 @@
+"""bugbook run"""
+
+import argparse
+from pathlib import Path
+
+from bugbook import catalog
+from bugbook.cli.common import Commands, add_job_options, print_table, seconds
+from bugbook.errors import UsageError
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser("run", help="execute notebooks through papermill")
+    parser.add_argument(
+        "targets",
+        nargs="*",
+        metavar="ID",
+        help="bug ids or report folders (default: every notebook)",
+    )
+    parser.add_argument("--device", help="auto, cpu, cuda or cuda:N (default: auto)")
+    parser.add_argument(
+        "-p",
+        dest="parameters",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set a notebook parameter: device, max_mib or repeats",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("build/run"), metavar="DIR", help="default: build/run"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=900,
+        metavar="SECONDS",
+        help="for each notebook (default: 900)",
+    )
+    add_job_options(parser, default_jobs=1)
+    parser.set_defaults(handler=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    chapters = catalog.chapters(arguments.targets)
+    given: dict[str, str] = {} if arguments.device is None else {"device": arguments.device}
+    for name, value in arguments.parameters:
+        if given.setdefault(name, value) != value:
+            raise UsageError(f"{name} is given twice, as {given[name]!r} and {value!r}.")
+
+    from bugbook.batch.run import run_notebooks
+
+    results = run_notebooks(
+        chapters,
+        given,
+        arguments.out,
+        seconds=arguments.timeout,
+        workers=arguments.jobs,
+        scheduler=arguments.scheduler,
+    )
+    rows = [
+        (
+            result.id,
+            result.status,
+            f"{result.verdict} ({result.evidence})" if result.verdict else "-",
+            f"{result.reenactment} (reenacted)" if result.reenactment else "-",
+            result.error or _obstacle(result.verdict, result.detail),
+        )
+        for result in results
+    ]
+    print_table(["ID", "NOTEBOOK", "REPRO", "REENACTMENT", "WHY"], rows)
+    for machine in dict.fromkeys(f"torch {r.torch}, {r.hardware}" for r in results if r.torch):
+        print(f"Ran on {machine}.")
+    print(f"The executed notebooks and results.json are in {arguments.out}.")
+    return int(any(result.error for result in results))
+
+
+def _obstacle(verdict: str | None, detail: str | None) -> str:
+    return (detail or "").partition(" (")[0] if verdict in ("cannot-run", "different") else ""

@@ -1,0 +1,29 @@
+"""bugbook site"""
+
+import argparse
+from pathlib import Path
+
+from bugbook.cli.common import Commands
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser("site", help="turn executed notebooks into a static site")
+    parser.add_argument(
+        "--from",
+        dest="source",
+        type=Path,
+        default=Path("build/run"),
+        metavar="DIR",
+        help="a folder of executed notebooks, or a report's folder (default: build/run)",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("build/site"), metavar="DIR", help="default: build/site"
+    )
+    parser.set_defaults(handler=_site)
+
+
+def _site(arguments: argparse.Namespace) -> int:
+    from bugbook.report.site import build_site
+
+    print(f"Open {build_site(arguments.source, arguments.out)}")
+    return 0

@@ -1,0 +1,1 @@
+"""What a notebook shows, and the site that is made from the notebooks."""

@@ -1,0 +1,49 @@
+"""The two kinds of text output.
+
+nbval compares plain text and skips Markdown. So what is the same on every machine goes out as
+both, and what describes this machine goes out as Markdown alone.
+"""
+
+from IPython.display import display
+
+from bugbook import markup
+from bugbook.model import Outcome, Verdict
+
+_MEANINGS = {
+    Verdict.REPRODUCED: "it failed as the bug does",
+    Verdict.ABSENT: "it ran to the end and passed",
+    Verdict.DIFFERENT: "it failed, but not as the bug does",
+    Verdict.CANNOT_RUN: "so this says nothing about the bug",
+}
+
+
+def note(markdown: str, **record: object) -> None:
+    """Prose about this machine. `record` is stored beside it, for `bugbook run` to collect."""
+    display({"text/markdown": markdown}, metadata={"bugbook": record} if record else {}, raw=True)
+
+
+def fixed(markdown: str, plain: str | None = None) -> None:
+    """Text that must be the same on every machine."""
+    display({"text/markdown": markdown, "text/plain": plain or markdown}, raw=True)
+
+
+def describe(outcome: Outcome, where: str) -> str:
+    """`where` is Markdown."""
+    lines = [
+        f"**{outcome.verdict}** (evidence: {outcome.evidence}; {where}), "
+        f"{_MEANINGS[outcome.verdict]}."
+    ]
+    printed = (outcome.stdout + outcome.stderr).strip()
+    if outcome.verdict is Verdict.CANNOT_RUN:
+        printed = outcome.detail
+    elif outcome.verdict is not Verdict.ABSENT and outcome.detail not in printed:
+        printed = f"{printed}\n{outcome.detail}".strip()  # a signal or a timeout prints nothing
+    if printed:
+        lines.append(markup.fence(_shortened(printed)))
+    return "\n\n".join(lines)
+
+
+def _shortened(text: str, most: int = 6000) -> str:
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"
