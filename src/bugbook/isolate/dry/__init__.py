@@ -1,6 +1,7 @@
 """Dry GPUs: run an unmodified CUDA build of torch on a stand-in runtime. See docs/dry-gpus.md."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from bugbook.isolate.dry.record import read_record, reconsider
@@ -19,10 +20,11 @@ def run_script_dry(
     *,
     python: Path | None = None,
     limits: Limits | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Like `run_script`, on `gpus` dry GPUs. What they cannot decide is `cannot-run`."""
     try:
-        env = environment(gpus, python)
+        env = {**(env or {}), **environment(gpus, python)}
     except Unavailable as reason:
         return Outcome(Verdict.CANNOT_RUN, Evidence.DRY_GPU, detail=str(reason))
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:

@@ -3,6 +3,7 @@
 #include "dry.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 
 /* A context is its device's number plus one. */
 static void *context_of(int device) { return (void *)(intptr_t)(device + 1); }
@@ -73,7 +74,7 @@ API int cudaGetDriverEntryPointByVersion(const char *name, void **function, unsi
   return cudaGetDriverEntryPoint(name, function, flags, status);
 }
 
-/* What a dry GPU lacks. Each refusal is recorded, so that its failure is not blamed on the script. */
+/* What a dry GPU lacks. Each refusal is recorded, so that the script is not blamed for it. */
 #define LACKS(name, what) \
   API int name(void) { record_unsupported(what); return 1; }
 
@@ -89,9 +90,23 @@ LACKS(cudaStreamBeginCapture, "CUDA graphs")
 LACKS(nvmlInit, "NVML")
 LACKS(nvmlInit_v2, "NVML")
 
-/* A call that is defined nowhere here reaches NVIDIA's own runtime, which starts by asking these. */
-LACKS(cuInit, "a part of CUDA that it used")
-LACKS(cuDriverGetVersion, "a part of CUDA that it used")
-LACKS(cuGetProcAddress, "a part of CUDA that it used")
-LACKS(cuGetProcAddress_v2, "a part of CUDA that it used")
-LACKS(cuGetExportTable, "a part of CUDA that it used")
+/* NVIDIA's own runtime starts by asking for these. It is reached by a call that is defined nowhere
+ * here, or by a library that has a copy of the runtime linked into it. */
+static int refuse_runtime(void *caller) {
+  Dl_info library = {0};
+  dladdr(caller, &library);
+  const char *name = library.dli_fname ? basename(library.dli_fname) : "the program";
+  char what[400];
+  snprintf(what, sizeof what, "a way to replace the CUDA runtime that is linked into %s", name);
+  record_unsupported(strstr(name, "libcudart") ? "a part of CUDA that it used" : what);
+  return NOT_SUPPORTED;
+}
+
+#define STARTS_RUNTIME(name) \
+  API int name(void) { return refuse_runtime(__builtin_return_address(0)); }
+
+STARTS_RUNTIME(cuInit)
+STARTS_RUNTIME(cuDriverGetVersion)
+STARTS_RUNTIME(cuGetProcAddress)
+STARTS_RUNTIME(cuGetProcAddress_v2)
+STARTS_RUNTIME(cuGetExportTable)
