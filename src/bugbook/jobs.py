@@ -110,6 +110,7 @@ def _connect(address: str) -> Any:
             "--scheduler needs Dask. In the checkout, run: pip install '.[cluster]'"
         ) from error
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        connect: Any = Client
+        return connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"cannot reach a Dask scheduler at {address!r}: {error}") from error

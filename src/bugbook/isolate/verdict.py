@@ -43,7 +43,7 @@ _SCRIPT_OBSTACLES = {
 }
 # A place in torch's source, as a pattern quotes it: folders, a file, and perhaps a line.
 _SOURCE_PLACE = re.compile(
-    r"(?P<folders>(?:(?<![\\\w])[\w.-]*/(?:(?:[\w-]|\\?[.-])+/)*)?)"
+    r"(?P<folders>(?:(?<![\\\w])(?:(?:\w|\\?[.-])*/)+)?)"
     r"(?P<file>(?<![\\\w])\w+\\?\.(?:cpp|cuh|cu|h|c|py)\b)"
     r"(?:(?P<before_line>\\?\"?(?::|,\\? line\\? ))\d+)?"
 )

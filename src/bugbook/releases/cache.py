@@ -188,7 +188,7 @@ def _remove_if_idle(folder: Path) -> bool:
 def _prune() -> None:
     """Remove what interrupted installs left, and the packages that no environment links to."""
     for folder in _folders():
-        if not (folder / READY).exists():
+        if find(folder) is None:
             discard(folder)
     needed = {name for entry in environments() for name in entry.shared}
     for path in packages_folder().glob("*"):

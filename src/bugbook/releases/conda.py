@@ -54,7 +54,7 @@ def install(records: list[RepoDataRecord], prefix: Path, on_bytes: Callable[[int
             cache_dir=cache.packages_folder(),
             config=_config(),
             execute_link_scripts=False,
-            reporter=_Progress(on_bytes),
+            reporter=_Progress(on_bytes),  # type: ignore[abstract]  # the rest do nothing
         )
     )
 

@@ -82,10 +82,15 @@ def run_helper(module: str, *arguments: str, seconds: float) -> None:
     The child prints its progress, and its last line of stderr is its reason for failing.
     """
     limits = Limits(seconds=seconds)
+
+    def relay(chunk: bytes) -> None:
+        if text := chunk.decode(errors="replace").strip():
+            say(text)
+
     finished = run_process(
         [sys.executable, "-Pu", "-m", f"bugbook.releases.{module}", *arguments],
         limits,
-        on_stdout=lambda chunk: chunk.strip() and say(chunk.decode(errors="replace").strip()),
+        on_stdout=relay,
     )
     if finished.exceeded:
         raise Unavailable(f"the download was {limits.describe(finished.exceeded)}")

@@ -60,13 +60,18 @@ class Result:
             "verdict": Verdict(table["verdict"]),
             "evidence": Evidence(table["evidence"]),
             "symptom": table["symptom"] and Symptom(table["symptom"]),
-            "events": tuple(DeviceEvent(**event) for event in table["events"]),
+            "events": tuple(map(_event, table["events"])),
         }
         result = cls(**{**table, **typed})
         for field in dataclasses.fields(cls):
             if field.type in (str, int) and type(getattr(result, field.name)) is not field.type:
                 raise TypeError(f"{field.name} has the wrong type")
         return result
+
+
+def _event(table: Mapping[str, Any]) -> DeviceEvent:
+    shape = {name: tuple(table[name]) for name in ("grid", "block")}
+    return DeviceEvent(**{**table, **shape})
 
 
 def combine(results: Sequence[Result]) -> Result:
