@@ -1,0 +1,35 @@
+"""bugbook new"""
+
+import argparse
+from pathlib import Path
+
+from bugbook.cli.common import Commands, count, seconds
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser("new", help="turn a script or pasted text into a report folder")
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a script, notebook, transcript or Markdown; - for stdin")
+    add("--id", required=True, help="lower-case letters, digits and underscores")
+    add("--out", required=True, type=Path, metavar="DIR", help="the report's folder: new or empty")
+    add("--title", help="default: the id's words")
+    add("--torch", metavar="SPEC", help="releases to record: 2.1.0,2.5.1 or 1.13..2.14 or all")
+    add("--dry-gpus", type=count, default=0, metavar="N", help="run CUDA builds on N dry GPUs")
+    add("--timeout", type=seconds, default=120, metavar="SECONDS", help="per run (default: 120)")
+    parser.set_defaults(handler=_new)
+
+
+def _new(arguments: argparse.Namespace) -> int:
+    from bugbook.reporting.create import Request, create
+
+    request = Request(
+        file=arguments.file,
+        id=arguments.id,
+        out=arguments.out,
+        title=arguments.title,
+        torch=arguments.torch,
+        timeout=arguments.timeout,
+        dry_gpus=arguments.dry_gpus,
+    )
+    print("\n".join(create(request)))
+    return 0

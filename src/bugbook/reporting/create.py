@@ -1,0 +1,157 @@
+"""Make a report folder: run the repro, describe its failure, and execute its notebook."""
+
+import re
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bugbook import catalog
+from bugbook.batch.execute import execute
+from bugbook.batch.refresh import tidy
+from bugbook.batch.run import DEFAULT_SECONDS, job_for
+from bugbook.errors import UsageError
+from bugbook.model import Chapter, Outcome, Signature, Verdict
+from bugbook.releases import history, index, targets, text, versions
+from bugbook.releases.matrix import Options, run_matrix
+from bugbook.releases.result import Result
+from bugbook.report import notebooks
+from bugbook.reporting import caveats, paste, privacy, scaffold, script, signature
+from bugbook.reporting.runner import Runner
+
+MAX_ID = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    file: str
+    id: str
+    out: Path
+    title: str | None = None
+    torch: str | None = None  # releases to record
+    minimize_seconds: float | None = None
+    timeout: float = 120
+    dry_gpus: int = 0
+
+
+def create(request: Request) -> list[str]:
+    """Returns what the user should know, as lines. Progress goes to stderr."""
+    title = _checked_title(request)
+    _check_folder(request.out)
+    runner = Runner(request.timeout, request.dry_gpus)
+    pasted = paste.read(request.file)
+    if request.torch is not None:
+        versions.select(request.torch, index.published)  # refuse a bad one before the work
+    source, changes = pasted.source, list(pasted.changes)
+    _say("Running the repro.")
+    outcome = runner.run(source)
+    script.check_outcome(outcome, request.file)
+    with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
+        folder = Path(scratch)
+        (folder / "repro.py").write_text(source, encoding="utf-8")
+        failure = outcome
+        if request.torch is not None and outcome.symptom is None:
+            failure = _newest_failure(_matrix(folder, request)) or outcome
+        expected = signature.of(failure)
+        toml = scaffold.bug_toml(request.id, title, script.gpus_needed(source), expected)
+        (folder / "bug.toml").write_text(toml, encoding="utf-8")
+        target = targets.resolve(scratch)
+        lines = [*changes, *_findings(outcome, target)]
+        if request.torch is not None:
+            results = _matrix(folder, request)
+            history.record(target, results, request.dry_gpus)
+            lines += text.conclusions(target, results)
+        _execute_notebook(folder, request, title, [privacy.scrub(change) for change in changes])
+        names = _publish(folder, request.out)
+    return [*lines, f"Wrote {', '.join(names)} in {request.out}."]
+
+
+def _checked_title(request: Request) -> str:
+    if not re.fullmatch(catalog.ID_PATTERN, request.id) or len(request.id) > MAX_ID:
+        raise UsageError(
+            f"--id {request.id!r} must be at most {MAX_ID} lower-case letters, digits and "
+            "underscores, and start with a letter."
+        )
+    title = " ".join((request.title or "").split()) or request.id.replace("_", " ")
+    if not title.isprintable():
+        raise UsageError(f"--title {title!r} has characters that cannot be printed.")
+    return title
+
+
+def _check_folder(out: Path) -> None:
+    nearest = next(
+        path for path in (out, *out.absolute().parents) if path.is_symlink() or path.exists()
+    )
+    if not nearest.is_dir():
+        raise UsageError(f"cannot write to {out}: {nearest} is not a folder.")
+    try:
+        if nearest == out and any(out.iterdir()):
+            raise UsageError(f"{out} already holds files. Give --out a new or empty folder.")
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UsageError(f"cannot write to {out}: {error.strerror}.") from error
+
+
+def _matrix(folder: Path, request: Request) -> list[Result]:
+    _say(f"Running it on torch {request.torch}.")
+    options = Options(dry_gpus=request.dry_gpus, seconds=request.timeout, fresh=True)
+    return run_matrix([targets.resolve(str(folder))], request.torch, options=options)
+
+
+def _newest_failure(results: list[Result]) -> Outcome | None:
+    return next((result.outcome for result in reversed(results) if result.symptom), None)
+
+
+def _findings(outcome: Outcome, target: targets.Target) -> list[str]:
+    where = f"torch {outcome.torch or 'here'} (evidence: {outcome.evidence})"
+    detail = privacy.scrub_output(outcome.detail, target.source)[:400]
+    if outcome.verdict is Verdict.ABSENT and target.checks_nothing:
+        lines = [f"On {where} it ran to the end."]
+    else:
+        lines = [f"On {where}: {outcome.verdict}: {detail}"]
+    if outcome.verdict is Verdict.CANNOT_RUN and target.bug and target.bug.gpus:
+        lines.append(
+            f"It needs a GPU. With --dry-gpus {target.bug.gpus}, its host side runs without one."
+        )
+    if target.signature == Signature():
+        lines.append("No failure was seen, so bug.toml has no signature: any failure will count.")
+    return lines + caveats.of(target, outcome)
+
+
+def _execute_notebook(folder: Path, request: Request, title: str, changes: list[str]) -> None:
+    path = folder / f"{request.id}.ipynb"
+    draft = scaffold.notebook(
+        title,
+        changes,
+        timeout=request.timeout,
+        dry_gpus=request.dry_gpus,
+        has_history=request.torch is not None,
+    )
+    path.write_text(notebooks.to_text(draft), encoding="utf-8")
+    executed, result = execute(job_for(Chapter(path), {}, DEFAULT_SECONDS + 3 * request.timeout))
+    if result.error:
+        raise OSError(f"the notebook broke, so nothing was written: {result.error}")
+    path.write_text(notebooks.to_text(tidy(executed)), encoding="utf-8")
+
+
+def _publish(folder: Path, out: Path) -> list[str]:
+    """Copy the finished files into `out`, or else leave everything as it was."""
+    _check_folder(out)  # again, because the work took a while
+    files = sorted(folder.iterdir())
+    with ExitStack() as undo:
+        for path in reversed([out.absolute(), *out.absolute().parents]):
+            with suppress(FileExistsError):
+                if not path.is_dir():
+                    path.mkdir()
+                    undo.callback(path.rmdir)
+        for file in files:
+            with (out / file.name).open("xb") as copy:
+                undo.callback((out / file.name).unlink)
+                copy.write(file.read_bytes())
+        undo.pop_all()
+    return [file.name for file in files]
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,0 +1,74 @@
+"""Take home folders, and the user's and the host's names, out of text that will be shared."""
+
+import dataclasses
+import getpass
+import io
+import os
+import pwd
+import re
+import socket
+import tokenize
+from collections.abc import Collection
+from contextlib import suppress
+
+from bugbook.model import Outcome
+from bugbook.releases.batch import without_paths
+
+# These name nobody, and are words that a message may need.
+_COMMON = {"root", "user", "admin", "test", "ubuntu", "debian", "linux", "localhost", "torch"}
+_ANY_HOME = re.compile(r"""(?:(?<![\w.])(?:/home|/Users)/|\b[A-Z]:\\+Users\\+)[^\s/\\"':,)]+""")
+_CONTROLS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def scrub(text: str, code_words: Collection[str] = ()) -> str:
+    """`code_words` are a script's names. A user called max must not cost it `torch.max`."""
+    users, homes = _account()
+    for home in sorted(homes, key=len, reverse=True):
+        text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w-])", "~", text)
+    text = _ANY_HOME.sub("~", text)
+    host = socket.gethostname()
+    names = {**dict.fromkeys(users, "<user>"), host: "<host>", host.partition(".")[0]: "<host>"}
+    for name in sorted(filter(None, names), key=len, reverse=True):
+        word = re.escape(name)
+        if name.lower() in _COMMON or name in code_words or len(name) < 3:
+            pattern = rf"(?<!\w){word}(?=@)|(?<=@){word}(?!\w)|(?<=torchinductor_){word}(?!\w)"
+            if name.lower() not in _COMMON:
+                pattern += rf"|(?<=/){word}(?=/)"
+        else:
+            pattern = rf"(?<![^\W_]){word}(?![^\W_])"
+        text = re.sub(pattern, names[name], text)
+    return text
+
+
+def scrub_output(text: str, source: str = "") -> str:
+    """Also shortens the paths of installed packages, and drops what steers a terminal."""
+    text = _CONTROLS.sub("", re.sub(r"\r\n?", "\n", text))
+    return scrub(without_paths(text), _code_words(source))
+
+
+def scrub_outcome(outcome: Outcome, source: str) -> Outcome:
+    stdout, stderr, detail = (
+        scrub_output(text, source) for text in (outcome.stdout, outcome.stderr, outcome.detail)
+    )
+    return dataclasses.replace(outcome, stdout=stdout, stderr=stderr, detail=detail)
+
+
+def scrub_script(source: str) -> str:
+    """Only its strings and comments can change."""
+    return scrub(source, _code_words(source))
+
+
+def _code_words(source: str) -> set[str]:
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    names = [token.string for token in tokens if token.type == tokenize.NAME]
+    return {word for name in names for word in (name, *name.split("_"))}
+
+
+def _account() -> tuple[set[str], set[str]]:
+    users, homes = set(), {os.environ.get("HOME", "")}
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        users.add(getpass.getuser())
+        entry = pwd.getpwuid(os.getuid())
+        users.add(entry.pw_name)
+        homes.add(entry.pw_dir)
+    return users, {home.rstrip("/") for home in homes} - {""}
