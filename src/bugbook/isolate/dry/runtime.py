@@ -19,6 +19,7 @@ _CUDA_MAJORS = range(9, 14)  # the layouts that device.c knows
 _LIBRARY = "libdrygpu.so"
 # The names under which programs look for NVIDIA's driver. Each leads to the stand-in instead.
 _ALIASES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1")
+_ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _FLAGS = (
     *("-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden"),
     *("-Wl,-soname,libcuda.so.1", "-pthread", "-ldl"),
@@ -63,9 +64,9 @@ def environment(gpus: int, python: Path | None = None) -> dict[str, str]:
         # No real GPU has this name, so a real driver would show none. An empty list would hide
         # the dry ones too, whereas for a MIG name torch asks the runtime.
         "CUDA_VISIBLE_DEVICES": "MIG-dry",
-        # The other allocators need parts of CUDA that the stand-in lacks.
-        "PYTORCH_CUDA_ALLOC_CONF": "",
-        "PYTORCH_ALLOC_CONF": "",
+        # The other allocators need parts of CUDA that the stand-in lacks. Every release takes this
+        # setting, which changes nothing, and some of torch's own modules cannot take an empty one.
+        **{name: "max_split_size_mb:1000000" for name in _ALLOCATOR_SETTINGS if name in os.environ},
     }
 
 
