@@ -17,7 +17,8 @@ from bugbook.releases import history, index, targets, text, versions
 from bugbook.releases.matrix import Options, run_matrix
 from bugbook.releases.result import Result
 from bugbook.report import notebooks
-from bugbook.reporting import caveats, paste, privacy, scaffold, script, signature
+from bugbook.reporting import caveats, failure, paste, privacy, scaffold, script, signature
+from bugbook.reporting.minimize import minimize
 from bugbook.reporting.runner import Runner
 
 MAX_ID = 100
@@ -43,18 +44,11 @@ def create(request: Request) -> list[str]:
     pasted = paste.read(request.file)
     if request.torch is not None:
         versions.select(request.torch, index.published)  # refuse a bad one before the work
-    source, changes = pasted.source, list(pasted.changes)
-    _say("Running the repro.")
-    outcome = runner.run(source)
-    script.check_outcome(outcome, request.file)
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
-        folder = Path(scratch)
-        (folder / "repro.py").write_text(source, encoding="utf-8")
-        failure = outcome
-        if request.torch is not None and outcome.symptom is None:
-            failure = _newest_failure(_matrix(folder, request)) or outcome
-        expected = signature.of(failure)
+        folder, changes = Path(scratch), list(pasted.changes)
+        source, outcome, expected = _examine(pasted.source, folder, request, runner, changes)
         toml = scaffold.bug_toml(request.id, title, script.gpus_needed(source), expected)
+        (folder / "repro.py").write_text(source, encoding="utf-8")
         (folder / "bug.toml").write_text(toml, encoding="utf-8")
         target = targets.resolve(scratch)
         lines = [*changes, *_findings(outcome, target)]
@@ -62,9 +56,39 @@ def create(request: Request) -> list[str]:
             results = _matrix(folder, request)
             history.record(target, results, request.dry_gpus)
             lines += text.conclusions(target, results)
-        _execute_notebook(folder, request, title, [privacy.scrub(change) for change in changes])
+        again = _execute_notebook(folder, request, title, changes)
+        if again != outcome.verdict and not request.dry_gpus:
+            lines.append(
+                f"In the notebook it was {again}, so it may be flaky. "
+                "`bugbook matrix --runs 20` counts how often it fails."
+            )
         names = _publish(folder, request.out)
     return [*lines, f"Wrote {', '.join(names)} in {request.out}."]
+
+
+def _examine(
+    source: str, folder: Path, request: Request, runner: Runner, changes: list[str]
+) -> tuple[str, Outcome, Signature]:
+    """The final script, what the pasted one did here, and the signature of its failure."""
+    _say("Running the repro.")
+    outcome = failed = runner.run(source)
+    script.check_outcome(outcome, request.file)
+    if request.torch is not None and outcome.symptom is None:
+        (folder / "repro.py").write_text(source, encoding="utf-8")
+        failed = _newest_failure(_matrix(folder, request)) or outcome
+    named, failed = failure.with_named_assert(source, failed)
+    if named != source:
+        changes.append("Gave the failing assert a message, to tell it from the others.")
+        source, outcome = named, failed if outcome.symptom else outcome
+    expected = signature.of(failed)
+    if request.minimize_seconds:
+        _say(f"Minimizing it, for up to {request.minimize_seconds:g} s.")
+        smaller, how = minimize(source, outcome, expected, runner, request.minimize_seconds)
+        changes.append(how)
+        if smaller != source:
+            (folder / "original.py").write_text(source, encoding="utf-8")
+            return smaller, outcome, expected
+    return source, outcome, expected
 
 
 def _checked_title(request: Request) -> str:
@@ -119,11 +143,12 @@ def _findings(outcome: Outcome, target: targets.Target) -> list[str]:
     return lines + caveats.of(target, outcome)
 
 
-def _execute_notebook(folder: Path, request: Request, title: str, changes: list[str]) -> None:
+def _execute_notebook(folder: Path, request: Request, title: str, changes: list[str]) -> str | None:
+    """Returns the verdict of its run of the repro."""
     path = folder / f"{request.id}.ipynb"
     draft = scaffold.notebook(
         title,
-        changes,
+        [privacy.scrub(change) for change in changes],
         timeout=request.timeout,
         dry_gpus=request.dry_gpus,
         has_history=request.torch is not None,
@@ -133,6 +158,7 @@ def _execute_notebook(folder: Path, request: Request, title: str, changes: list[
     if result.error:
         raise OSError(f"the notebook broke, so nothing was written: {result.error}")
     path.write_text(notebooks.to_text(tidy(executed)), encoding="utf-8")
+    return result.verdict
 
 
 def _publish(folder: Path, out: Path) -> list[str]:

@@ -54,7 +54,7 @@ class Report:
         else:
             outcome, where = self._outcome(), machine.name
         where = markup.escape(f"torch {torch.__version__}, {where}")
-        parts = [display.describe(outcome, where), *caveats.of(self._target, outcome)]
+        parts = [self._describe(outcome, where), *caveats.of(self._target, outcome)]
         needed = self._book.bug.gpus
         if not dry_gpus and outcome.verdict is Verdict.CANNOT_RUN and needed > len(machine.gpus):
             parts.append(
@@ -90,10 +90,19 @@ class Report:
         cells = [(name, markup.escape(value)) for name, value in rows.items()]
         display.note(markup.table(["Part", "In this run"], cells))
 
+    def _describe(self, outcome: Outcome, where: str) -> str:
+        words = display.describe(outcome, where)
+        if self._target.checks_nothing and outcome.verdict is Verdict.ABSENT:
+            _, gap, printed = words.partition("\n\n")
+            return f"It ran to the end (evidence: {outcome.evidence}; {where}).{gap}{printed}"
+        return words
+
     def _outcome(self) -> Outcome:
         if not self._ran:
             source, signature = self._target.source, self._target.signature
             ran = run_script(source, signature, Evidence.REAL, limits=self._limits, env=self._env)
+            if self._target.checks_nothing and ran.verdict is Verdict.ABSENT:
+                ran = dataclasses.replace(ran, detail="it ran to the end, but asserts nothing")
             self._book.outcome, self._ran = privacy.scrub_outcome(ran, source), True
         return self._book.outcome
 

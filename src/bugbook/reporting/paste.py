@@ -54,7 +54,7 @@ def clean(text: str, name: str) -> Paste:
         _check_size(text, name)
         pieces = _from_text(re.sub(r"\r\n?", "\n", text), name, changes)
     source = "\n\n".join(filter(None, pieces)).rstrip() + "\n"
-    source = script.with_imports(source, name, changes)
+    source = script.completed(source, name, changes)
     _check_size(source, name)
     script.check(source, name)
     return Paste(source, tuple(dict.fromkeys(map(_one_line, changes))))
@@ -119,8 +119,7 @@ def _from_block(block: Token, changes: list[str]) -> str:
         label, text = "", f"{label}\n{text}"
     if not syntax.parses(text):  # or it ended on the closing fence's
         text = re.split(r"(?<=\S) *```+ *$", text, maxsplit=1, flags=re.MULTILINE)[0]
-    language = re.match(r"[{. ]*([\w.-]*)", label)
-    language = language[1] if language else ""
+    language = re.split(r"[^\w.-]", label.lstrip("{. "))[0]
     if not (_PYTHON.fullmatch(language) or language in _UNLABELLED):
         has_script = re.search(r"^import torch\b", text, re.MULTILINE) and syntax.parses(text)
         if not (has_script or transcript.is_transcript(text)):

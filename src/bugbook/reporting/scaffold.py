@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
-import tomli_w
-from nbformat import NotebookNode, v4
+import tomlkit
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell as code
+from nbformat.v4 import new_markdown_cell as prose
+from nbformat.v4 import new_notebook
 
 from bugbook import catalog, markup
 from bugbook.model import Signature
@@ -30,14 +33,15 @@ def bug_toml(name: str, title: str, gpus: int, signature: Signature) -> str:
     table: dict[str, object] = {"format": catalog.FORMAT, "id": name, "title": title, "gpus": gpus}
     if signature.symptoms:
         symptoms = list(map(str, signature.symptoms))
-        table["signature"] = {"symptoms": symptoms, "pattern": signature.pattern}
-    return tomli_w.dumps(table)
+        readable = "'" not in signature.pattern and signature.pattern.isprintable()
+        pattern = tomlkit.string(signature.pattern, literal=readable)
+        table["signature"] = {"symptoms": symptoms, "pattern": pattern}
+    return tomlkit.dumps(table)
 
 
 def notebook(
     title: str, changes: Sequence[str], *, timeout: float, dry_gpus: int, has_history: bool
 ) -> NotebookNode:
-    prose, code = v4.new_markdown_cell, v4.new_code_cell
     cells = [
         prose(f"# {markup.escape(title)}"),
         code(_PARAMETERS, metadata={"tags": ["parameters"]}),
@@ -63,5 +67,5 @@ def notebook(
     for number, cell in enumerate(cells):
         cell.id = f"cell-{number}"
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    made: NotebookNode = v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+    made: NotebookNode = new_notebook(cells=cells, metadata={"kernelspec": kernel})
     return made

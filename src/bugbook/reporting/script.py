@@ -30,8 +30,20 @@ _CUSTOMARY = {
 }
 
 
-def with_imports(source: str, name: str, changes: list[str]) -> str:
+def completed(source: str, name: str, changes: list[str]) -> str:
+    """With what a paste customarily leaves to its reader: the imports, and running its tests."""
     tree = _parse(source, name)
+    named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for node in tree.body:
+        if not isinstance(node, ast.FunctionDef) or node.args.args:
+            continue
+        if re.fullmatch(r"test\w*|main|repro", node.name) and node.name not in named:
+            source += f"\n\n{node.name}()\n"
+            changes.append(f"Added a call of {node.name}(), which nothing called.")
+    return _with_imports(source, tree, changes)
+
+
+def _with_imports(source: str, tree: ast.Module, changes: list[str]) -> str:
     # A module is used for its attributes. `dist + 1` is a variable that was never defined.
     dotted = {ast.unparse(n.value) for n in ast.walk(tree) if isinstance(n, ast.Attribute)}
     missing = _undefined(tree)
@@ -56,7 +68,8 @@ def with_imports(source: str, name: str, changes: list[str]) -> str:
 def check(source: str, name: str) -> None:
     """Refuse a script that could only fail for a reason of its own."""
     tree = _parse(source, name)
-    if all(isinstance(getattr(node, "value", None), ast.Constant | ast.Name) for node in tree.body):
+    acts = [node for node in tree.body if not _is_mere_word(node)]
+    if not acts:
         raise UsageError(f"{name} has no Python code in it.")
     if missing := _undefined(tree):
         line = source.split("\n")[min(missing.values()) - 1].strip()
@@ -66,10 +79,9 @@ def check(source: str, name: str) -> None:
         )
     if not any("torch" in ast.unparse(n) for n in ast.walk(tree) if isinstance(n, _IMPORTS)):
         raise UsageError(f"{name} never uses torch, so it cannot show a PyTorch bug.")
-
-
-def is_complete(source: str) -> bool:
-    return syntax.parses(source) and not _undefined(syntax.parse(source))
+    rest = [node for node in acts if not isinstance(node, _IMPORTS)]
+    if rest and all(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in rest):
+        raise UsageError(f"{name} defines things but never runs them. Add the call that fails.")
 
 
 def check_outcome(outcome: Outcome, name: str) -> None:
@@ -91,6 +103,13 @@ def gpus_needed(source: str) -> int:
     )
     uses_one = re.search(r"'cuda[:']|\.cuda\(|torch\.cuda\.(?!manual_seed|empty_cache)", code)
     return max(map(int, indices), default=0) + 1 if uses_one else 0
+
+
+def _is_mere_word(statement: ast.stmt) -> bool:
+    """A docstring, or a scrap of prose that happens to parse."""
+    if isinstance(statement, ast.AnnAssign):
+        return statement.value is None
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant | ast.Name)
 
 
 def _code(source: str) -> str:

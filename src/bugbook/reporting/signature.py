@@ -4,60 +4,73 @@ import re
 
 from bugbook.model import Outcome, Signature, Symptom
 
-_LONGEST = 160  # characters of a message; its tail is advice, which gets reworded
-_NUMBER = r"[-+]?(?:0x[\da-fA-F]+|\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b)"
+_ENOUGH, _LONGEST = 40, 160  # characters of a message. Its tail is advice, which gets reworded.
+_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b)"
 _DRIFT = re.compile(
     r"""(?P<path>(?<![^\s"'(\[=])(?:[A-Za-z]:\\|~?/|\.\.?/|<scratch>|\w+/(?=[\w.-]+/))[^\s"':,)]+)"""
-    rf"|(?P<numbers>(?<![\w.]){_NUMBER}(?:(?:[\s,\[\]]+|x){_NUMBER})*)"
+    r"|(?P<address>\b0x[\da-fA-F]+)"
+    rf"|(?P<numbers>(?:(?<![\w.])|(?<=\dx)){_NUMBER}(?:[\s,\[\]]+{_NUMBER})*)"
     r"|(?P<space>\s+)"
 )
-_ANY_NUMBERS = r"(?:[-+\d.,\s\[\]xa-fA-F]|nan|inf)+"
+_ANY_NUMBERS = r"([-+\d.e, \[\]]|nan|inf)+"  # one, or a list of any length
 _SOURCE_FILE = re.compile(r"\w+\.(?:cpp|cuh?|h|c|mm)$")
-_HEAP = re.compile(r"free\(\)|[mr]e?alloc|corrupt|munmap_chunk|stack smashing")
+_HEAP = re.compile(r"free\(\)|alloc\(\)|malloc|corrupt|munmap_chunk|stack smashing")
 
 
 def of(outcome: Outcome) -> Signature:
     """The empty signature, which matches any failure, when `outcome` is not a failure."""
     if outcome.symptom is None:
         return Signature()
-    return Signature((outcome.symptom,), _pattern(outcome))
-
-
-def _pattern(outcome: Outcome) -> str:
     if outcome.symptom is Symptom.TIMEOUT:
-        return ""
-    kind, _, message = outcome.detail.partition(": ")
-    if outcome.symptom is Symptom.SIGNAL:
+        return Signature((outcome.symptom,))
+    describe = _signal if outcome.symptom is Symptom.SIGNAL else _error
+    return Signature((outcome.symptom,), describe(outcome))
+
+
+def _signal(outcome: Outcome) -> str:
+    name, _, last_words = outcome.detail.partition(": ")
+    if name in ("SIGSEGV", "SIGBUS") or (name == "SIGABRT" and _HEAP.search(last_words)):
         # Damaged memory shows as any of these, by the luck of the heap.
-        if kind in ("SIGSEGV", "SIGBUS") or (kind == "SIGABRT" and _HEAP.search(message)):
-            return rf"^SIG(SEGV|BUS)|^SIGABRT: .*({_HEAP.pattern})"
-        if kind != "SIGABRT":
-            return f"^{kind}"
+        return rf"^SIG(SEGV|BUS)|^SIGABRT: .*({_HEAP.pattern})"
+    if name != "SIGABRT" or not last_words:
+        return f"^{name}"
+    uncaught = re.search(r"what\(\): +(.+)", outcome.stderr)  # a C++ stack trace follows it
+    return f"(?s)^SIGABRT: .*{_loosened(uncaught[1] if uncaught else last_words)[0]}"
+
+
+def _error(outcome: Outcome) -> str:
+    kind, _, message = outcome.detail.partition(": ")
     if not message:
         return rf"^{kind}(: )?$"
-    if message.endswith(":"):  # such as "backend='inductor' raised:", with the cause below it
+    first_line = not message.endswith(":")
+    if not first_line:  # such as "backend='inductor' raised:", with the cause below it
         message += " " + outcome.stderr.rpartition(message)[2].strip().partition("\n")[0]
-    message = message.partition(", please report a bug")[0]
-    return f"^{kind}: {_loosened(message)}"
+    pattern, whole = _loosened(message.strip())
+    if outcome.symptom is Symptom.EXCEPTION and len(re.findall("[a-z]", message)) > _ENOUGH / 2:
+        # torch refines its exceptions' classes, and adds advice, more often than it rewords.
+        return rf"^[\w ]+: {pattern}"
+    return f"^{kind}: {pattern}{'$' * (whole and first_line)}"
 
 
-def _loosened(message: str) -> str:
+def _loosened(message: str) -> tuple[str, bool]:
+    """A pattern for the start of `message`, and whether it reaches the end."""
+    text = message.partition(", please report a bug")[0][: 20 * _LONGEST]
     parts, position, kept = [], 0, 0
-    for found in _DRIFT.finditer(message):
-        parts.append(_literal(message[position : found.start()]))
-        kept += found.start() - position
-        position = found.end()
-        if kept > _LONGEST or (kept > 40 and found["space"] and message[found.start() - 1] == "."):
-            return "".join(parts)
-        if found["path"]:
-            file = _SOURCE_FILE.search(found["path"])
-            parts.append(rf"\S*{_literal(file[0])}" if file else r"\S+")
-        elif found["numbers"]:
-            parts.append(_ANY_NUMBERS)
-        else:
-            parts.append(" " if found["space"] == " " else r"\s+")
-    return "".join(parts) + _literal(message[position:])
+    for found in _DRIFT.finditer(text):
+        words, position = text[position : found.start()], found.end()
+        parts.append(re.escape(words[:_LONGEST]))
+        kept += len(words)
+        if kept > _LONGEST or (kept > _ENOUGH and found["space"] and words.endswith(".")):
+            return "".join(parts), False
+        parts.append(_wildcard(found))
+    tail = text[position:]
+    return "".join(parts) + re.escape(tail[:_LONGEST]), text == message and len(tail) <= _LONGEST
 
 
-def _literal(text: str) -> str:
-    return re.escape(text[:_LONGEST])
+def _wildcard(found: re.Match[str]) -> str:
+    if found["path"]:
+        file = _SOURCE_FILE.search(found["path"])
+        return rf"\S*{re.escape(file[0])}" if file else r"\S+"
+    if found["space"]:
+        return " " if found["space"] == " " else r"\s+"
+    return r"0x\w+" if found["address"] else _ANY_NUMBERS

@@ -23,7 +23,7 @@ def parses(source: str) -> bool:
 
 
 def rewrite(source: str, changes: Mapping[ast.stmt, str]) -> str:
-    """Replace each statement with its text. One that becomes empty takes its comment along."""
+    """Replace each statement with its text. One that becomes empty takes its comments along."""
     lines = source.encode().splitlines(keepends=True)  # the tree counts columns in bytes
     for node in sorted(changes, key=lambda node: (node.lineno, node.col_offset), reverse=True):
         first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))) - 1
@@ -33,6 +33,8 @@ def rewrite(source: str, changes: Mapping[ast.stmt, str]) -> str:
             text = changes[node].encode()
         elif not before.strip() and re.fullmatch(rb"[\s;]*(#.*\s*)?", after):
             before, text, after = b"", b"", b""
+            while first and lines[first - 1].lstrip().startswith(b"#"):
+                first -= 1
         elif semicolon := re.match(rb"\s*;\s*(?=[^\s#])", after):
             text, after = b"", after[semicolon.end() :]
         elif before.rstrip().endswith(b";"):

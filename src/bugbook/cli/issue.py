@@ -1,0 +1,41 @@
+"""bugbook issue"""
+
+import argparse
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from bugbook.cli.common import Commands, count, seconds
+from bugbook.errors import UsageError
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser("issue", help="print a draft of a bug report for PyTorch")
+    add = parser.add_argument
+    add("target", metavar="TARGET", help="a bug id, a report's folder or a script")
+    add("--python", metavar="PATH", help="the interpreter that fails (default: this one)")
+    add("--dry-gpus", type=count, default=0, metavar="N", help="run a CUDA build on N dry GPUs")
+    add("--timeout", type=seconds, default=120, metavar="SECONDS", help="default: 120")
+    parser.set_defaults(handler=_issue)
+
+
+def _issue(arguments: argparse.Namespace) -> int:
+    from bugbook.releases.targets import resolve
+    from bugbook.reporting.issue import draft
+    from bugbook.reporting.runner import Runner
+
+    python = None if arguments.python is None else _interpreter(arguments.python)
+    made = draft(resolve(arguments.target), Runner(arguments.timeout, arguments.dry_gpus, python))
+    sys.stdout.buffer.write(made.markdown.encode())  # GitHub takes UTF-8, whatever the locale
+    sys.stdout.flush()
+    print(*made.advice, sep="\n", file=sys.stderr)
+    return 0
+
+
+def _interpreter(name: str) -> Path:
+    found = shutil.which(os.path.expanduser(name))  # noqa: PTH111
+    if not found:
+        hint = " Name the bin/python inside it." if name and Path(name).is_dir() else ""
+        raise UsageError(f"--python {name!r} is not a program that can be run.{hint}")
+    return Path(found).absolute()  # not resolved: that would leave a venv
