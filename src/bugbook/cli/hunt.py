@@ -1,0 +1,66 @@
+"""bugbook hunt"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from bugbook.cli.common import Commands, add_job_options, count, seconds
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser("hunt", help="look for the bugs' siblings in torch's operators")
+    add = parser.add_argument
+    add(
+        "--detector",
+        action="append",
+        metavar="NAME",
+        help="wrong-device, cpu-scalar, negative-dim, unwritten-output or large-index "
+        "(default: all but large-index)",
+    )
+    add("--op", action="append", default=[], metavar="NAME", help="an OpInfo name (default: all)")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--device", default="cpu", metavar="D", help="cpu (the default), cuda or cuda:N")
+    where("--dry-gpus", type=count, default=0, metavar="N", help="use the CPU and N dry GPUs")
+    add("--timeout", type=seconds, default=10, metavar="SECONDS", help="per case (default: 10)")
+    add("--memory", type=count, metavar="MIB", help="large-index's budget (default: up to 8192)")
+    add("--out", type=Path, metavar="DIR", help="write findings.json, findings.md and the repros")
+    add("--json", action="store_true", help="print JSON instead of text")
+    add_job_options(parser, default_jobs=None)
+    parser.set_defaults(handler=_hunt)
+
+
+def _hunt(arguments: argparse.Namespace) -> int:
+    import platformdirs
+
+    from bugbook.files import prepare_folder
+    from bugbook.host import MIB
+    from bugbook.hunt import plan, saving, sweeping
+
+    detectors = plan.choose_detectors(arguments.detector)
+    device = plan.parse_device(arguments.device)
+    workers = arguments.jobs or plan.default_workers(detectors)
+    job = plan.Job(
+        plan.tasks_for(detectors, device, arguments.dry_gpus),
+        tuple(dict.fromkeys(name.strip() for name in arguments.op)),
+        dry_gpus=arguments.dry_gpus,
+        seconds=arguments.timeout,
+        large_bytes=arguments.memory * MIB if arguments.memory else plan.large_budget(workers),
+    )
+    folder = arguments.out or platformdirs.user_cache_path("bugbook") / "hunts"
+    prepare_folder(folder)
+    try:
+        report = sweeping.hunt(
+            job, workers=workers, scheduler=arguments.scheduler, folder=folder, progress=True
+        )
+    except KeyboardInterrupt:
+        print("The same command goes on from here.", file=sys.stderr)
+        raise
+    print(report.to_json().rstrip() if arguments.json else report)
+    if arguments.out:
+        saving.save(report, arguments.out)
+        print(f"Wrote the findings and their repros to {arguments.out}.", file=sys.stderr)
+    elif report and not arguments.json:
+        print("For each finding's repro, add --out DIR or --json.", file=sys.stderr)
+    if report.stopped:
+        print(f"bugbook: stopped at a device fault, in {report.stopped}", file=sys.stderr)
+    return 1 if report.stopped else 0

@@ -1,0 +1,139 @@
+"""What the detectors share: a case, the ways it can end, and comparing outputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bugbook.hunt.calls import Call
+from bugbook.hunt.errors import headline, is_device_fault, is_internal
+from bugbook.hunt.plan import DRY
+
+
+class DoesNotApply(Exception):
+    """The detector has nothing to change in this call."""
+
+
+class CannotRun(Exception):
+    """The case could not be tried, through no fault that it looks for."""
+
+
+class Refused(Exception):
+    """The operator turned the mutated input down with an ordinary error."""
+
+
+@dataclass
+class Wrong(Exception):
+    """The call returned, and what must hold did not."""
+
+    cause: str
+    detail: str
+    script: str
+
+
+@dataclass(frozen=True)
+class Case:
+    call: Call  # after the mutation
+    probe: Callable[[], None]  # returns when all is well; the operator's errors pass through
+    valid: Callable[[], bool] = lambda: True  # asked after a crash, to rank it
+    crash_script: Callable[[], str] | None = None  # when the bare call is not enough
+
+
+def device_at(place: str) -> str:
+    return "cuda:0" if place == DRY else place
+
+
+@contextmanager
+def as_control(what: str) -> Iterator[None]:
+    """An error in here is not the mutation's doing."""
+    try:
+        yield
+    except (CannotRun, Refused):
+        raise
+    except Exception as error:
+        if is_device_fault(error):
+            raise
+        raise CannotRun(f"{what} fails: {headline(error)}") from error
+
+
+@lru_cache(maxsize=8)
+def _error_of(call: Call) -> str | None:
+    try:
+        call.run()
+    except Exception as error:
+        if is_device_fault(error):
+            raise
+        return headline(error)
+    return None
+
+
+def runs(call: Call) -> bool:
+    return _error_of(call) is None
+
+
+def require_example(call: Call) -> None:
+    if error := _error_of(call):
+        what = "backward pass" if call.backward else "example"
+        raise CannotRun(f"the {what} fails on {call.device} before any change: {error}")
+
+
+def screen(example: Call, mutated: Call) -> None:
+    """Keep from a GPU what the CPU refuses: bad input can take a GPU down.
+
+    `example` is on the CPU. An operator that cannot run there at all has no such screen.
+    """
+    if mutated.device == "cpu" or not runs(example):
+        return
+    try:
+        mutated.on("cpu").run()
+    except Exception as error:
+        raise Refused(f"{'an assert' if is_internal(error) else 'an error'} on the CPU") from error
+
+
+def on_cpu(outputs: Sequence[Any]) -> list[Any]:
+    """The outputs that have values to compare."""
+    return [
+        out.detach().cpu() if isinstance(out, Tensor) else out
+        for out in outputs
+        if out is None or isinstance(out, Tensor | int | float | complex)
+    ]
+
+
+def difference(actual: Sequence[Any], expected: Sequence[Any], **tolerance: Any) -> str | None:
+    """How two lists of outputs differ, or None when they agree."""
+    if len(actual) != len(expected):
+        return f"{len(actual)} outputs against {len(expected)}"
+    for ours, theirs in zip(actual, expected, strict=True):
+        if _identical(ours, theirs):
+            continue
+        try:
+            torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)
+        except (AssertionError, TypeError):
+            return _contrast(ours, theirs, tolerance)
+    return None
+
+
+def _identical(a: Any, b: Any) -> bool:
+    dense = all(isinstance(t, Tensor) and t.layout == torch.strided for t in (a, b))
+    return dense and a.dtype == b.dtype != torch.complex32 and torch.equal(a, b)
+
+
+def _contrast(a: Any, b: Any, tolerance: dict[str, Any]) -> str:
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        return f"{a} against {b}"
+    if a.shape != b.shape:
+        return f"shape {list(a.shape)} against {list(b.shape)}"
+    if a.dtype != b.dtype:
+        return f"{a.dtype} against {b.dtype}"
+    a, b = a.to_dense().flatten(), b.to_dense().flatten()
+    first = int(torch.isclose(a, b, equal_nan=True, **tolerance).byte().argmin())
+    return f"{a[first].item():.6g} against {b[first].item():.6g}"
+
+
+def require_values(outputs: Sequence[Any]) -> None:
+    if all(out is None for out in outputs):
+        raise DoesNotApply("it returns no tensor or number to compare")

@@ -1,0 +1,104 @@
+"""A 0-dim CPU tensor beside GPU tensors gives the same result, or an ordinary error."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from bugbook.hunt.calls import Call
+from bugbook.hunt.detectors.case import (
+    Case,
+    DoesNotApply,
+    Wrong,
+    device_at,
+    difference,
+    on_cpu,
+    require_example,
+    screen,
+)
+from bugbook.hunt.errors import is_device_fault
+from bugbook.hunt.plan import DRY
+
+# The scalar may be converted, and the arithmetic ordered, differently on the host.
+_TOLERANCE = {"rtol": 1e-2, "atol": 1e-3}
+
+
+def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
+    if len(call.tensors) < 2:
+        raise DoesNotApply("it takes fewer than two tensors")
+    example = call.on(device_at(place))
+    for mutated in with_cpu_scalars(example):
+        yield Case(mutated, partial(_probe, call, example, mutated, place))
+
+
+def with_cpu_scalars(call: Call, others_too: bool = True) -> Iterator[Call]:
+    """Each tensor in turn as a CPU scalar: beside the others as they are, then as scalars."""
+    scalars = [_first_element(tensor) for tensor in call.tensors]
+    for index, scalar in enumerate(scalars):
+        others = call.tensors[:index], call.tensors[index + 1 :]
+        kept = frozenset({index})
+        yield call.with_tensors([*others[0], scalar, *others[1]]).on(call.device, kept)
+        if others_too and any(tensor.ndim for side in others for tensor in side):
+            yield call.with_tensors(scalars).on(call.device, kept)
+
+
+def _first_element(tensor: Tensor) -> Tensor:
+    return tensor.flatten()[0] if tensor.numel() else tensor.new_zeros(())
+
+
+def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
+    require_example(example)
+    screen(on_host, mutated)
+    outputs = mutated.run()
+    twin = mutated.on(mutated.device)  # the same scalar, on the GPU
+    try:
+        expected = twin.run()
+    except Exception as error:
+        if is_device_fault(error):
+            raise
+        return  # some arguments belong on the CPU
+    if place == DRY:
+        differs = None if _forms(outputs) == _forms(expected) else "another shape or dtype"
+    else:
+        # Random numbers are drawn where the scalar is, so they may differ for good reason.
+        same_device = _devices(outputs) == _devices(expected)
+        differs = (
+            difference(on_cpu(outputs), on_cpu(expected), **_TOLERANCE) if same_device else None
+        )
+    if differs:
+        raise Wrong(
+            "the result depends on where a scalar lives",
+            f"gives {differs} with the scalar on the GPU",
+            _script(mutated, twin, place),
+        )
+
+
+def _forms(outputs: list[Any]) -> list[object]:
+    return [(out.shape, out.dtype) for out in outputs if isinstance(out, Tensor)]
+
+
+def _devices(outputs: list[Any]) -> list[object]:
+    return [out.device for out in outputs if isinstance(out, Tensor)]
+
+
+def _script(mutated: Call, twin: Call, place: str) -> str:
+    compare = (
+        [
+            "",
+            "def forms(result):",
+            "    leaves = torch.utils._pytree.tree_leaves(result)",
+            "    return [(t.shape, t.dtype) for t in leaves if torch.is_tensor(t)]",
+            "",
+            "",
+            "assert forms(mixed()) == forms(on_gpu()), (forms(mixed()), forms(on_gpu()))",
+        ]
+        if place == DRY
+        else [
+            "",
+            "torch.testing.assert_close(mixed(), on_gpu(), rtol=1e-2, atol=1e-3, equal_nan=True)",
+        ]
+    )
+    return mutated.script(
+        [*mutated.function_lines("def mixed():"), *twin.function_lines("def on_gpu():"), *compare]
+    )

@@ -1,0 +1,186 @@
+"""An input past 2^31 bytes or elements gives what the same work gives in pieces.
+
+How the pieces' results combine is learnt from the operator itself, on a small input.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bugbook.host import MIB
+from bugbook.hunt.calls import Call
+from bugbook.hunt.detectors.case import (
+    CannotRun,
+    Case,
+    DoesNotApply,
+    Wrong,
+    difference,
+    require_example,
+    runs,
+)
+from bugbook.hunt.errors import is_device_fault
+from bugbook.hunt.literals import tensor_literal
+
+LIMIT = 2**31
+PIECES = 16
+_PERIOD = 101  # a prime: an offset that wraps at a power of two lands on another value
+_REDUCTIONS = ("sum", "mean", "amax", "amin")
+_LOOSE = {"rtol": 1e-2, "atol": 1e-3}  # a sum of half a billion floats loses some digits
+_TIGHT = {"rtol": 1e-3, "atol": 1e-5}
+
+Rule = int | str  # the dim along which results join, or the reduction that combines them
+
+
+@dataclass(frozen=True)
+class _Growth:
+    """The first tensor grows along `dim`, and so do the `others` that have the same size there."""
+
+    call: Call
+    dim: int
+    grown: tuple[int, ...]
+    in_elements: bool  # or else in bytes
+
+    def period_source(self, index: int) -> str:
+        """Source for `_PERIOD` slices. Floats are positive, so that sums do not cancel."""
+        tensor = self.call.tensors[index]
+        shape = [_PERIOD if d == self.dim else n for d, n in enumerate(tensor.shape)]
+        if tensor.is_floating_point() or tensor.is_complex():
+            return f"(torch.rand({shape}, dtype={tensor.dtype}) / 2 + 0.25)"
+        picks = f"torch.randint({tensor.size(self.dim)}, ({_PERIOD},))"
+        return f"{tensor_literal(tensor, 'cpu')}.index_select({self.dim}, {picks})"
+
+    def input_lines(self, length: int, device: str) -> list[str]:
+        lines = ["torch.manual_seed(0)", *self.call.on(device).input_lines()]
+        for index in self.grown:
+            times = [1] * self.call.tensors[index].ndim
+            times[self.dim] = -(-length // _PERIOD)
+            moved = "" if device == "cpu" else f'.to("{device}")'
+            source = f"{self.period_source(index)}{moved}.repeat({times})"
+            lines[1 + index] = f"arg{index} = {source}.narrow({self.dim}, 0, {length}).contiguous()"
+        return lines
+
+    def inputs(self, length: int, device: str) -> list[Tensor]:
+        """Made by the script's own lines, so that the two cannot drift apart."""
+        names: dict[str, Any] = {"torch": torch}
+        exec("\n".join(self.input_lines(length, device)), names)
+        return [names[f"arg{index}"] for index in range(len(self.call.tensors))]
+
+    def pieces(self, inputs: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+        for k in range(PIECES):
+            yield [
+                t.chunk(PIECES, self.dim)[k].contiguous() if i in self.grown else t
+                for i, t in enumerate(inputs)
+            ]
+
+    @property
+    def length(self) -> int:
+        """A little past the limit, in equal pieces of whole periods."""
+        first = self.call.tensors[0]
+        each = first.numel() // first.size(self.dim) * (1 if self.in_elements else first.itemsize)
+        step = PIECES * _PERIOD
+        return (int(1.02 * LIMIT) // (each * step) + 1) * step
+
+
+def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
+    if not call.tensors or call.tensors[0].numel() == 0 or call.tensors[0].ndim == 0:
+        raise DoesNotApply("its first tensor has no dimension to grow")
+    first = call.tensors[0]
+    for in_elements in dict.fromkeys([first.itemsize == 1, True]):
+        for dim in dict.fromkeys([0, first.ndim - 1, *range(first.ndim)]):
+            alike = [t.ndim == first.ndim and t.size(dim) == first.size(dim) for t in call.tensors]
+            growth = _Growth(call, dim, tuple(i for i, yes in enumerate(alike) if yes), in_elements)
+            shown = call.with_tensors(
+                [
+                    t.narrow(dim, 0, 1).expand(*t.shape[:dim], growth.length, *t.shape[dim + 1 :])
+                    if grows
+                    else t
+                    for t, grows in zip(call.tensors, alike, strict=True)
+                ]
+            )
+            yield Case(
+                shown.on(place),
+                partial(_probe, growth, place, memory_bytes),
+                crash_script=partial(_script, growth, place, None),
+            )
+
+
+def _probe(growth: _Growth, place: str, memory_bytes: int) -> None:
+    require_example(growth.call.on(place))
+    screened = runs(growth.call)
+    growth, rule, need = _learn(growth, "cpu" if screened else place)
+    if need > memory_bytes:
+        past = "elements" if growth.in_elements else "bytes"
+        budget = f"the budget of {memory_bytes // MIB} MiB"
+        raise CannotRun(f"an input past 2^31 {past} needs more memory than {budget}")
+    if place != "cpu" and screened:  # a GPU gets only what the CPU took
+        growth.call.apply(growth.inputs(growth.length, "cpu"))
+    if differs := _disagreement(growth, growth.length, place, rule):
+        raise Wrong(
+            "a large input disagrees with its pieces",
+            f"gives {differs} from {PIECES} pieces",
+            _script(growth, place, rule),
+        )
+
+
+def _learn(growth: _Growth, device: str) -> tuple[_Growth, Rule, int]:
+    """Which tensors grow, the rule that holds at two small sizes, and the bytes needed in full."""
+    small, larger = 2 * PIECES, 7 * PIECES
+    for tried in dict.fromkeys([growth, replace(growth, grown=(0,))]):
+        try:
+            inputs = tried.inputs(larger, device)
+            outputs = [t for t in tried.call.on(device).apply(inputs) if isinstance(t, Tensor)]
+            rules: list[Rule] = [*range(outputs[0].ndim), *_REDUCTIONS]
+            for rule in rules:
+                if not any(_disagreement(tried, n, device, rule) for n in (small, larger)):
+                    growing = [inputs[index] for index in tried.grown]
+                    growing += outputs * isinstance(rule, int)
+                    scale = 1.25 * tried.length / larger  # and a few pieces
+                    return tried, rule, int(scale * sum(t.nbytes for t in growing))
+        except Exception as error:
+            if is_device_fault(error):
+                raise
+    raise DoesNotApply("no simple rule combines the results of pieces into that of the whole")
+
+
+def _disagreement(growth: _Growth, length: int, device: str, rule: Rule) -> str | None:
+    call, inputs = growth.call.on(device), growth.inputs(length, device)
+    # Only the first output is compared: a second is often indices, which pieces count anew.
+    first: Callable[[list[Tensor]], Tensor] = lambda tensors: call.apply(tensors)[0]  # noqa: E731
+    results = map(first, growth.pieces(inputs))
+    if isinstance(rule, str):
+        stacked = torch.stack(list(results))
+        wide = stacked.double() if rule == "mean" and not stacked.is_complex() else stacked
+        whole = first(inputs)
+        tolerance = _LOOSE if length > _PERIOD * PIECES or whole.itemsize < 4 else _TIGHT
+        return difference([whole], [getattr(wide, rule)(0).to(whole.dtype)], **tolerance)
+    parts = first(inputs).chunk(PIECES, rule)
+    if len(parts) != PIECES:
+        return "too few results"
+    differences = (difference([a], [b], **_LOOSE) for a, b in zip(parts, results, strict=True))
+    return next(filter(None, differences), None)
+
+
+def _script(growth: _Growth, device: str, rule: Rule | None) -> str:
+    call = growth.call.on(device)
+    lines = growth.input_lines(growth.length, device)
+    if rule is None:
+        return call.script([*lines, call.source()])
+    names = [
+        f"arg{i}.chunk({PIECES}, {growth.dim})[k].contiguous()" if i in growth.grown else f"arg{i}"
+        for i in range(len(call.tensors))
+    ]
+    lines += [
+        f"whole = torch.utils._pytree.tree_leaves({call.source()})[0]",
+        f"pieces = (torch.utils._pytree.tree_leaves({call.source(names)})[0] for k in range({PIECES}))",
+    ]
+    close = "torch.testing.assert_close({}, rtol=1e-2, atol=1e-3, equal_nan=True)"
+    if isinstance(rule, str):
+        wide = ".double()" if rule == "mean" else ""
+        lines += [f"expected = torch.stack(list(pieces)){wide}.{rule}(0).to(whole.dtype)"]
+        return call.script([*lines, close.format("whole, expected")])
+    lines += [f"for part, piece in zip(whole.chunk({PIECES}, {rule}), pieces):"]
+    return call.script([*lines, f"    {close.format('part, piece')}"])

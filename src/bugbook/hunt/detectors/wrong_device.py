@@ -1,0 +1,156 @@
+"""With operands on GPU 1 and GPU 0 current, every output, allocation and launch is on GPU 1."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bugbook.hunt.calls import Call
+from bugbook.hunt.detectors.case import (
+    CannotRun,
+    Case,
+    DoesNotApply,
+    Wrong,
+    require_example,
+    screen,
+)
+from bugbook.hunt.detectors.cpu_scalar import with_cpu_scalars
+from bugbook.hunt.errors import is_device_fault, is_internal
+from bugbook.hunt.plan import DRY
+from bugbook.isolate.dry import counters
+
+CURRENT, OTHER = "cuda:0", "cuda:1"
+
+
+def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
+    if not call.tensors:
+        raise DoesNotApply("it takes no tensor")
+    control, moved = call.on(CURRENT), call.on(OTHER)
+    with_scalars = with_cpu_scalars(moved, others_too=False) if len(call.tensors) > 1 else ()
+    for mutated in (moved, *with_scalars):
+        yield Case(mutated, partial(_probe, call, control, mutated, place))
+
+
+def _probe(on_host: Call, control: Call, mutated: Call, place: str) -> None:
+    if torch.cuda.device_count() < 2:
+        raise CannotRun("it needs two GPUs, real or dry (--dry-gpus 2)")
+    torch.cuda.set_device(CURRENT)
+    require_example(control)
+    screen(on_host, mutated)
+    inputs, allocated, refusal = mutated.inputs(), _allocations(), None
+    with _counting_launches(place) as launches:
+        try:
+            outputs = mutated.apply(inputs)
+        except Exception as error:
+            if is_device_fault(error):
+                raise
+            outputs, refusal = [], error
+    if refusal and is_internal(refusal):
+        if mutated.kept_on_cpu and _fails_anywhere(mutated):
+            return  # the scalar is at fault, not the device
+        raise refusal
+    devices = {str(out.device) for out in outputs if isinstance(out, Tensor)}
+    if CURRENT in devices or (devices == {"cpu"} and not _needs_no_gpu(mutated)):
+        home = CURRENT if CURRENT in devices else "the CPU"
+        raise Wrong(
+            f"an output is on {home}", f"returns a tensor on {home}", _output_script(mutated)
+        )
+    if _allocations() > allocated:
+        raise Wrong(
+            "memory is allocated on the current GPU, not the operands'",
+            f"allocates on {CURRENT}",
+            _count_script(mutated, 'torch.cuda.memory_stats(0)["allocation.all.allocated"]'),
+        )
+    if launches():
+        raise Wrong(
+            "a kernel is launched on the current GPU, not the operands'",
+            f"launches on {CURRENT}",
+            _launch_script(mutated, place),
+        )
+    if refusal:
+        raise refusal
+
+
+def _fails_anywhere(mutated: Call) -> bool:
+    try:
+        mutated.on(CURRENT, mutated.kept_on_cpu).run()
+    except Exception as error:
+        if is_device_fault(error):
+            raise
+        return True
+    return False
+
+
+def _needs_no_gpu(mutated: Call) -> bool:
+    """Whether the GPU tensors give only their shapes, as in `cpu_scalar.expand_as(gpu_tensor)`."""
+    try:
+        outputs = mutated.on("meta", mutated.kept_on_cpu).run()
+    except Exception:
+        return False
+    return bool(mutated.kept_on_cpu) and all(t.is_cpu for t in outputs if isinstance(t, Tensor))
+
+
+def _allocations() -> int:
+    return int(torch.cuda.memory_stats_as_nested_dict(0)["allocation"]["all"]["allocated"])
+
+
+@contextmanager
+def _counting_launches(place: str) -> Iterator[Callable[[], int]]:
+    """Yields a function to call afterwards, for the number of kernels launched on GPU 0."""
+    if place == DRY:
+        before = counters.launches(0)
+        yield lambda: counters.launches(0) - before
+        return
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        yield lambda: sum(
+            event.device_type.name == "CUDA" and event.device_index == 0
+            for event in profile.events()
+        )
+        for device in (CURRENT, OTHER):
+            torch.cuda.synchronize(device)
+
+
+def _start(call: Call) -> list[str]:
+    return [f"# The operands are on {OTHER}, while {CURRENT} is current.", *call.input_lines()]
+
+
+def _output_script(call: Call) -> str:
+    return call.script(
+        [
+            *_start(call),
+            f"outs = torch.utils._pytree.tree_leaves({call.source()})",
+            "devices = {str(out.device) for out in outs if torch.is_tensor(out)}",
+            f'assert devices == {{"{OTHER}"}}, f"the outputs are on {{devices}}"',
+        ]
+    )
+
+
+def _count_script(call: Call, count: str, imports: tuple[str, ...] = ()) -> str:
+    return call.script(
+        [
+            *_start(call),
+            f"before = {count}",
+            "try:",
+            f"    {call.source()}",
+            "finally:",
+            f'    assert {count} == before, "it used {CURRENT}"',
+        ],
+        imports,
+    )
+
+
+def _launch_script(call: Call, place: str) -> str:
+    if place == DRY:
+        return _count_script(call, "ctypes.CDLL(None).dry_gpu_launches(0)", ("ctypes",))
+    return call.script(
+        [
+            *_start(call),
+            "with torch.profiler.profile() as profile:",
+            f"    {call.source()}",
+            "    torch.cuda.synchronize(0)",
+            'kernels = [e for e in profile.events() if e.device_type.name == "CUDA"]',
+            f'assert all(e.device_index != 0 for e in kernels), "it launched on {CURRENT}"',
+        ]
+    )

@@ -1,0 +1,21 @@
+"""What a sweep of OpInfo leaves out, and why. `check` leaves out nothing."""
+
+from typing import NamedTuple
+
+
+class FalseAlarm(NamedTuple):
+    detector: str
+    operators: tuple[str, ...]  # OpInfo names, with shell wildcards
+    reason: str
+
+
+FALSE_ALARMS = (
+    FalseAlarm(
+        "unwritten-output",
+        ("empty*", "new_empty*", "resize_", "resize_as_"),
+        "it returns uninitialised memory by design",
+    ),
+)
+
+# A sample with one of these set to True has waived the operator's checks of its input.
+WAIVERS = ("unsafe",)

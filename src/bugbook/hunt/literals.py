@@ -1,0 +1,92 @@
+"""Write values as Python source."""
+
+import enum
+import math
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+# A repro stays readable: past these counts a tensor is written as random values in its range.
+_EXACT_FLOATS = 64
+_EXACT_OTHERS = 4096
+
+
+class NoSource(Exception):
+    """Something cannot be written as source. The message says what."""
+
+
+class Name(str):
+    """Source that `literal` passes through as it is."""
+
+
+def literal(value: Any) -> str:
+    match value:
+        case Name():
+            return str(value)
+        case Tensor():
+            return tensor_literal(value, "cpu")
+        case enum.Enum():
+            pass
+        case numpy.generic():
+            return literal(value.item())
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+        case complex():
+            return f"complex({literal(value.real)}, {literal(value.imag)})"
+        case None | int() | float() | str() | bytes() | range() | torch.Size():
+            return repr(value)
+        case torch.dtype() | torch.layout() | torch.memory_format():
+            return str(value)
+        case torch.device():
+            return f'torch.device("{value}")'
+        case slice():
+            return f"slice{literal((value.start, value.stop, value.step))}"
+        case _ if value is Ellipsis:
+            return "..."
+        case _ if type(value) is list:
+            return f"[{', '.join(map(literal, value))}]"
+        case _ if type(value) is tuple:
+            return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+        case _ if type(value) is dict:
+            return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
+    raise NoSource(f"a {type(value).__name__} cannot be written into a script")
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not (
+        tensor.is_quantized or tensor.is_nested or tensor.is_meta
+    )
+
+
+def tensor_literal(tensor: Tensor, device: str, exact_floats: int = _EXACT_FLOATS) -> str:
+    if not is_plain(tensor):
+        raise NoSource("only dense tensors can be written into a script")
+    tensor = tensor.detach().cpu()
+    inexact = tensor.is_floating_point() or tensor.is_complex()
+    shape = ", ".join(map(str, tensor.shape))
+    dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
+    if tensor.numel() == 0:
+        source = f"torch.zeros({shape}{dtype})"
+    elif tensor.numel() <= (exact_floats if inexact else _EXACT_OTHERS):
+        values = tensor.tolist()
+        if tensor.dtype == torch.float32:
+            values = _shortest(values)
+        source = f"torch.tensor({literal(values)}{dtype})"
+    elif tensor.is_complex():
+        source = f"torch.randn({shape}{dtype})"
+    elif inexact:
+        low, high = (f"{float(end):.4g}" for end in tensor.float().nan_to_num(0, 0, 0).aminmax())
+        source = f"torch.empty({shape}{dtype}).uniform_({low}, {high})"
+    else:
+        least, most = map(int, tensor.long().aminmax())
+        source = f"torch.randint({least}, {most + 1}, {tuple(tensor.shape)}{dtype})"
+    return source if device == "cpu" else f'{source}.to("{device}")'
+
+
+def _shortest(values: Any) -> Any:
+    """The fewest digits that give the same float32 values."""
+    if isinstance(values, list):
+        return [_shortest(value) for value in values]
+    return float(str(numpy.float32(values)))

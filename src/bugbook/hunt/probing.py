@@ -1,0 +1,175 @@
+"""Run one operator's cases, inside a process that may die of any of them."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from typing import Any
+
+import torch
+
+from bugbook.hunt import errors
+from bugbook.hunt.calls import Call
+from bugbook.hunt.detectors import CASES
+from bugbook.hunt.detectors.case import CannotRun, Case, DoesNotApply, Refused, Wrong
+from bugbook.hunt.literals import NoSource
+from bugbook.hunt.plan import DRY, Job, Task
+from bugbook.hunt.records import Finding, Kind
+from bugbook.isolate.dry import counters
+from bugbook.isolate.dry.record import is_gap
+from bugbook.model import Evidence, Symptom
+
+Message = dict[str, Any]
+
+_EXAMPLES = {"large-index": 2}  # for each operator; the other detectors take them all
+_CASES_PER_EXAMPLE = 400
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    label: str  # the name, with its variant
+    calls: Callable[[], Sequence[Call]]
+    excluded: Mapping[str, str] = field(default_factory=dict)  # each detector, with the reason
+
+
+@dataclass(frozen=True)
+class Death:
+    """How an earlier process ended, in the case with this number."""
+
+    case: int
+    symptom: Symptom | None  # None when the death says nothing against the operator
+    words: str
+    given_up: Mapping[int, str]  # the tasks not to go on with, and why
+    twice: bool = False  # it died again while the case was being ranked
+
+
+def probe(subject: Subject, job: Job, death: Death | None) -> Iterator[Message]:
+    """Announce each case, then say how it ended. After a death, go on from that case."""
+    warnings.simplefilter("ignore")
+    try:
+        calls = subject.calls()
+    except Exception as error:
+        reason = str(error) if isinstance(error, CannotRun) else errors.headline(error)
+        yield {"unloadable": reason}
+        return
+    for number, (index, case) in enumerate(_cases(subject, calls, job)):
+        task = job.tasks[index]
+        if death and (number < death.case or (number == death.case and not death.symptom)):
+            continue
+        yield {"begin": number, "task": index}
+        if isinstance(case, dict):
+            ending = case
+        elif death and number == death.case:
+            ending = _after_death(subject, task, case, death)
+        elif reason := task.obstacle or (death and death.given_up.get(index)):
+            ending = _could_not_run(reason)
+        else:
+            ending = _run(subject, task, case)
+        yield {"task": index, **ending}
+
+
+def _cases(
+    subject: Subject, calls: Sequence[Call], job: Job
+) -> Iterator[tuple[int, Case | Message]]:
+    for index, task in enumerate(job.tasks):
+        if reason := subject.excluded.get(task.detector):
+            yield index, {"status": "excluded", "reason": reason}
+            continue
+        examples = _EXAMPLES.get(task.detector, len(calls))
+        for call in calls:
+            try:
+                cases = CASES[task.detector](call, task.place, job.large_bytes)
+                yield from ((index, case) for case in islice(cases, _CASES_PER_EXAMPLE))
+                if next(cases, None):
+                    yield index, _could_not_run(f"only {_CASES_PER_EXAMPLE} cases are tried")
+                if not (examples := examples - 1):
+                    break
+            except DoesNotApply as reason:
+                yield index, {"status": "does-not-apply", "reason": str(reason)}
+
+
+def _could_not_run(reason: str) -> Message:
+    return {"status": "could-not-run", "reason": reason}
+
+
+def _run(subject: Subject, task: Task, case: Case) -> Message:
+    before = _doubts(task)
+    try:
+        case.probe()
+    except DoesNotApply as reason:
+        return {"status": "does-not-apply", "reason": str(reason)}
+    except Refused:
+        return {"status": "refused"}
+    except (Exception, SystemExit) as error:
+        if task.on_real_gpu and errors.is_device_fault(error):
+            words = errors.headline(error)
+            return {**_crash(subject, task, case, Symptom.EXCEPTION, words, True), "fault": words}
+        unknown_reads, unsupported = (a > b for a, b in zip(_doubts(task), before, strict=True))
+        if task.place == DRY and (unsupported or is_gap(str(error))):
+            return _could_not_run("it needs a library that dry GPUs lack, such as cuBLAS")
+        if isinstance(error, CannotRun) and not unknown_reads:
+            return _could_not_run(str(error))
+        if unknown_reads:
+            return _could_not_run("it reads values that no kernel computed on a dry GPU")
+        return _judge(subject, task, case, error)
+    return {"status": "held"}
+
+
+def _doubts(task: Task) -> tuple[int, int]:
+    return (counters.unknown_reads(), counters.unsupported_calls()) if task.place == DRY else (0, 0)
+
+
+def _judge(subject: Subject, task: Task, case: Case, error: BaseException) -> Message:
+    if isinstance(error, Wrong):
+        kind, symptom = Kind.WRONG_ANSWER, Symptom.ASSERTION
+        return _failed(subject, task, case, kind, symptom, error.cause, error.detail, error.script)
+    if errors.is_out_of_memory(error):
+        return _could_not_run("there is too little memory")
+    if not errors.is_internal(error):
+        return {"status": "refused"}
+    symptom = Symptom.ASSERTION if isinstance(error, AssertionError) else Symptom.EXCEPTION
+    return _crash(subject, task, case, symptom, errors.headline(error), case.valid())
+
+
+def _after_death(subject: Subject, task: Task, case: Case, death: Death) -> Message:
+    assert death.symptom
+    valid = not death.twice and case.valid()
+    return _crash(subject, task, case, death.symptom, death.words, valid)
+
+
+def _crash(
+    subject: Subject, task: Task, case: Case, symptom: Symptom, words: str, valid: bool
+) -> Message:
+    kind = Kind.CRASH_ON_VALID if valid else Kind.CRASH_ON_INVALID
+    script = (case.crash_script or case.call.bare_script)()
+    detail = words if symptom == Symptom.TIMEOUT else f"fails with {words}"
+    return _failed(subject, task, case, kind, symptom, errors.cause_of(words), detail, script)
+
+
+def _failed(
+    subject: Subject,
+    task: Task,
+    case: Case,
+    kind: Kind,
+    symptom: Symptom,
+    cause: str,
+    detail: str,
+    script: str,
+) -> Message:
+    evidence = Evidence.DRY_GPU if task.place == DRY else Evidence.REAL
+    call = "the call"
+    with suppress(NoSource):
+        call = case.call.describe(subject.name)
+    finding = Finding(
+        subject.name,
+        task.detector,
+        f"{call} {detail}",
+        evidence,
+        script,
+        kind,
+        cause,
+        str(torch.__version__),
+    )
+    return {"status": "failed", "suspect": {"finding": asdict(finding), "symptom": symptom}}
