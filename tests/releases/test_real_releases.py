@@ -83,7 +83,8 @@ def test_a_filled_cache_works_offline_and_ignores_the_users_packages(scripts, tm
     assert "cannot install from PyPI" in missing["detail"]
 
 
-def test_a_release_that_is_on_no_index_says_so(scripts):
+def test_a_release_that_is_on_no_index_says_so(scripts, monkeypatch):
+    monkeypatch.delenv("UV_CACHE_DIR", raising=False)
     (result,) = matrix(scripts[0], "--torch", "0.0.1")
     assert result["verdict"] == "cannot-run"
     assert "no CPU build of 0.0.1" in result["detail"]

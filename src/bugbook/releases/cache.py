@@ -28,6 +28,7 @@ GB = 10**9
 DEFAULT_LIMIT_GB = 50
 LIMIT_VARIABLE = "BUGBOOK_CACHE_GB"
 READY = "ready.json"
+_BLOCK = 4096
 
 _changing_here = threading.Event()
 
@@ -223,5 +224,6 @@ def _lock(name: str, kind: int, on_wait: Callable[[], object] | None) -> Iterato
 
 
 def _size_of(folder: Path) -> int:
+    """In whole blocks: the tens of thousands of small files add a tenth."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return sum(path.lstat().st_size for path in paths)
+    return sum(math.ceil(path.lstat().st_size / _BLOCK) * _BLOCK for path in paths)

@@ -66,6 +66,6 @@ def install(requirements: Sequence[str], python: Path, on_line: Callable[[str], 
 
 def _uv(scratch: str, *arguments: str) -> list[str]:
     # A copy in uv's usual cache would escape the size limit, so that is for the user to choose.
-    own_cache = [] if os.environ.get("UV_CACHE_DIR") else ["--cache-dir", scratch]
+    own_cache = [] if os.environ.get("UV_CACHE_DIR") else ["--cache-dir", f"{scratch}/uv"]
     # From the cache's folder, so that the settings of a project nearby do not apply.
     return [find_uv_bin(), "pip", *arguments, *own_cache, "--directory", scratch, "--color=never"]
