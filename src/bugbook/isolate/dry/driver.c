@@ -11,6 +11,10 @@ static void *context_of(int device) { return (void *)(intptr_t)(device + 1); }
 API int cuCtxGetCurrent(void **context) { *context = context_of(current_device); return SUCCESS; }
 API int cuCtxGetDevice(int *device) { *device = current_device; return SUCCESS; }
 API int cuDeviceGet(int *device, int number) { *device = number; return SUCCESS; }
+API int cuDeviceGetCount(int *count) { *count = device_count(); return SUCCESS; }
+API int cuStreamIsCapturing(void *stream, int *status) { *status = 0; return SUCCESS; }
+API int cuCtxGetLimit(size_t *limit) { *limit = 0; return SUCCESS; }
+DOES_NOTHING(cuCtxSetLimit)
 API int cuDeviceGetAttribute(int *value, int which) { *value = attribute(which); return SUCCESS; }
 
 API int cuCtxSetCurrent(void *context) {
@@ -92,21 +96,33 @@ LACKS(nvmlInit_v2, "NVML")
 
 /* NVIDIA's own runtime starts by asking for these. It is reached by a call that is defined nowhere
  * here, or by a library that has a copy of the runtime linked into it. */
-static int refuse_runtime(void *caller) {
+static const char *library_of(void *code) {
   Dl_info library = {0};
-  dladdr(caller, &library);
-  const char *name = library.dli_fname ? basename(library.dli_fname) : "the program";
+  dladdr(code, &library);
+  return library.dli_fname ? basename(library.dli_fname) : "the program";
+}
+#define CALLER library_of(__builtin_return_address(0))
+
+static int refuse_runtime(const char *library) {
   char what[400];
-  snprintf(what, sizeof what, "a way to replace the CUDA runtime that is linked into %s", name);
-  record_unsupported(strstr(name, "libcudart") ? "a part of CUDA that it used" : what);
+  snprintf(what, sizeof what, "a way to replace the CUDA runtime that is linked into %s", library);
+  record_unsupported(strstr(library, "libcudart") ? "a part of CUDA that it used" : what);
   return NOT_SUPPORTED;
 }
 
-#define STARTS_RUNTIME(name) \
-  API int name(void) { return refuse_runtime(__builtin_return_address(0)); }
+API int cuGetProcAddress(void) { return refuse_runtime(CALLER); }
+API int cuGetProcAddress_v2(void) { return refuse_runtime(CALLER); }
+API int cuGetExportTable(void) { return refuse_runtime(CALLER); }
 
-STARTS_RUNTIME(cuInit)
-STARTS_RUNTIME(cuDriverGetVersion)
-STARTS_RUNTIME(cuGetProcAddress)
-STARTS_RUNTIME(cuGetProcAddress_v2)
-STARTS_RUNTIME(cuGetExportTable)
+/* Triton asks for these two as well, directly or through ctypes, and needs no runtime after them. */
+static int refuse_unless_triton(const char *library) {
+  return strstr(library, "cuda_utils") || strstr(library, "ffi") ? SUCCESS : refuse_runtime(library);
+}
+
+API int cuInit(void) { return refuse_unless_triton(CALLER); }
+
+API int cuDriverGetVersion(int *version) {
+  int error = refuse_unless_triton(CALLER);
+  if (!error) *version = cuda_version();
+  return error;
+}
