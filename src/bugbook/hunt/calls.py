@@ -1,5 +1,6 @@
 """One call of an operator: a thing to mutate, to run, and to write out as source."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -134,7 +135,8 @@ class Call:
     def script(self, lines: Sequence[str], imports: Sequence[str] = ()) -> str:
         head = "".join(f"import {module}\n" for module in (*imports, "torch"))
         parts = (head, self.definitions, "\n".join(lines))
-        return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
+        script = "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
+        return re.sub(r"(?<!\n)\n\n(?=def |@|class )", "\n\n\n", script)
 
     def bare_script(self) -> str:
         """The call alone, for one that crashes."""

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from bugbook.errors import UsageError
 from bugbook.hunt import plan, sweeping
@@ -23,6 +22,7 @@ from bugbook.hunt.records import Report
 from bugbook.hunt.supervisor import supervise
 from bugbook.hunt.tally import Tally, suspect_key
 from bugbook.jobs import run_jobs
+from bugbook.model import Evidence
 
 _DRY_GPUS = 2
 _COMPILING_SECONDS = 30  # the time for a case on a GPU, where a kernel may have to be built
@@ -48,7 +48,7 @@ def check(
     tasks = _tasks(chosen, _device_of(given))
     example = given.with_tensors([tensor.detach().cpu() for tensor in given.tensors])
     try:
-        operator = _as_operator(example, name)
+        operator = as_operator(example, name)
     except NoSource as reason:
         runs = [_in_forks(example, tasks, str(reason))]
     else:
@@ -102,7 +102,7 @@ def _tasks(detectors: Iterable[str], device: str) -> list[Task]:
     return tasks
 
 
-def _as_operator(example: Call, name: str) -> Operator:
+def as_operator(example: Call, name: str) -> Operator:
     definitions, expression = write_out(example.function)
     arguments = map_tensors(
         (example.args, dict(example.kwargs)), lambda t: Name(tensor_literal(t, CPU, EXACT_FLOATS))
@@ -187,6 +187,12 @@ def _report(name: str, detectors: tuple[str, ...], runs: list[Run]) -> Report:
         if job is None:
             for key in map(suspect_key, result["suspects"]):
                 journal.add({"suspect": key, "confirmed": key in result["seen_twice"]})
+    for key, retrial in list(retrials.items()):  # the same fault on the CPU is better evidence
+        if (
+            retrial.finding.evidence == Evidence.DRY_GPU
+            and key.replace("|dry-gpu|", "|real|") in retrials
+        ):
+            del retrials[key]
     journal.add({"op": name, "endings": [e for _, result in runs for e in result["endings"]]})
     stopped = next((f"{name}: {result['fault']}" for _, result in runs if result["fault"]), None)
     stopped = stopped or sweeping.confirm(retrials, journal, plan.default_workers(detectors))

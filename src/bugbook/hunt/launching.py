@@ -31,7 +31,7 @@ def run_worker(job: Job, listen: Callable[[Message], None] = lambda message: Non
     env = _environment(job)
     if any(task.place == DRY and not task.obstacle for task in job.tasks):
         try:
-            env |= dry.environment(job.dry_gpus)
+            env |= dry.sweep_environment(job.dry_gpus)
         except dry.Unavailable as reason:  # on a cluster's machine; the caller asked about its own
             tasks = (replace(t, obstacle=str(reason)) if t.place == DRY else t for t in job.tasks)
             job = replace(job, tasks=tuple(tasks))

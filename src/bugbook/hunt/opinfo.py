@@ -1,4 +1,4 @@
-"""PyTorch's OpInfo database as calls to mutate. This is the only module that uses that private API."""
+"""PyTorch's OpInfo database as calls to mutate. No other module uses that private API."""
 
 import fnmatch
 import operator

@@ -33,7 +33,7 @@ def write_out(function: Any) -> tuple[str, str]:
 
 
 class _Writer:
-    """Packages are imported. A notebook's or script's code is copied, and a lone module's may be."""
+    """Packages are imported. Code from a notebook or script is copied; a lone module's may be."""
 
     def __init__(self, copy_loose_modules: bool) -> None:
         self._copy_loose_modules = copy_loose_modules

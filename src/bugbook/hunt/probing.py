@@ -16,6 +16,7 @@ from bugbook.hunt.detectors.case import CannotRun, Case, DoesNotApply, Refused, 
 from bugbook.hunt.literals import NoSource
 from bugbook.hunt.plan import DRY, Job, Task
 from bugbook.hunt.records import Finding, Kind
+from bugbook.hunt.whereabouts import whereabouts
 from bugbook.isolate.dry import counters
 from bugbook.isolate.dry.record import is_gap
 from bugbook.model import Evidence, Symptom
@@ -95,7 +96,9 @@ def _could_not_run(reason: str) -> Message:
 
 
 def _run(subject: Subject, task: Task, case: Case) -> Message:
-    before = _doubts(task)
+    if task.place == DRY:
+        whereabouts.unknown_reads = counters.unknown_reads()
+        whereabouts.unsupported_calls = counters.unsupported_calls()
     try:
         case.probe()
     except DoesNotApply as reason:
@@ -106,19 +109,23 @@ def _run(subject: Subject, task: Task, case: Case) -> Message:
         if task.on_real_gpu and errors.is_device_fault(error):
             words = errors.headline(error)
             return {**_crash(subject, task, case, Symptom.EXCEPTION, words, True), "fault": words}
-        unknown_reads, unsupported = (a > b for a, b in zip(_doubts(task), before, strict=True))
-        if task.place == DRY and (unsupported or is_gap(str(error))):
-            return _could_not_run("it needs a library that dry GPUs lack, such as cuBLAS")
-        if isinstance(error, CannotRun) and not unknown_reads:
+        if doubt := _doubt(task, str(error)):
+            return _could_not_run(doubt)
+        if isinstance(error, CannotRun):
             return _could_not_run(str(error))
-        if unknown_reads:
-            return _could_not_run("it reads values that no kernel computed on a dry GPU")
         return _judge(subject, task, case, error)
     return {"status": "held"}
 
 
-def _doubts(task: Task) -> tuple[int, int]:
-    return (counters.unknown_reads(), counters.unsupported_calls()) if task.place == DRY else (0, 0)
+def _doubt(task: Task, message: str) -> str | None:
+    """Why the dry GPU, and not the operator, may be to blame for how the case ended."""
+    if task.place != DRY:
+        return None
+    if counters.unsupported_calls() > whereabouts.unsupported_calls or is_gap(message):
+        return "it needs something that dry GPUs lack, such as cuBLAS"
+    if counters.unknown_reads() > whereabouts.unknown_reads:
+        return "it reads values that no kernel computed on a dry GPU"
+    return None
 
 
 def _judge(subject: Subject, task: Task, case: Case, error: BaseException) -> Message:
@@ -135,6 +142,8 @@ def _judge(subject: Subject, task: Task, case: Case, error: BaseException) -> Me
 
 def _after_death(subject: Subject, task: Task, case: Case, death: Death) -> Message:
     assert death.symptom
+    if doubt := _doubt(task, death.words):
+        return _could_not_run(doubt)
     valid = not death.twice and case.valid()
     return _crash(subject, task, case, death.symptom, death.words, valid)
 

@@ -38,8 +38,9 @@ class Finding:
         return cls(**{**data, "evidence": Evidence(data["evidence"]), "kind": Kind(data["kind"])})
 
     @property
-    def rank(self) -> tuple[int, str, str, str]:
-        return list(Kind).index(self.kind), self.detector, self.cause, self.op
+    def rank(self) -> tuple[int, str, str, str, bool]:
+        dry = self.evidence == Evidence.DRY_GPU
+        return list(Kind).index(self.kind), self.detector, self.cause, self.op, dry
 
 
 @dataclass

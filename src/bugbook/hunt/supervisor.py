@@ -23,6 +23,7 @@ from bugbook.hunt import errors
 from bugbook.hunt.plan import Job
 from bugbook.hunt.probing import Death, Message, Subject, probe
 from bugbook.hunt.tally import Tally
+from bugbook.hunt.whereabouts import whereabouts
 from bugbook.isolate.process import Limits
 from bugbook.isolate.verdict import describe_exit
 from bugbook.model import Symptom
@@ -88,7 +89,9 @@ class _Progress:
             return True
         (case, task), self._running = self._running, None
         symptom = Symptom.TIMEOUT if how == "time" else Symptom.SIGNAL
-        if self._job.tasks[task].on_real_gpu and (how == "time" or errors.is_device_fault(words)):
+        screening, whereabouts.screening = whereabouts.screening, False
+        on_gpu = self._job.tasks[task].on_real_gpu and not screening
+        if on_gpu and (how == "time" or errors.is_device_fault(words)):
             self.tally.add({"task": task, "status": "failed", "fault": words})
             return True
         given_up = dict(self.death.given_up) if self.death else {}
@@ -96,7 +99,10 @@ class _Progress:
         if self._deaths[task, symptom] >= _PATIENCE[symptom]:
             given_up[task] = f"not tried after {_PATIENCE[symptom]} cases had hung or crashed"
         earlier = self.death if self.death and self.death.case == case else None
-        if how == "memory" or (earlier and earlier.twice):
+        if screening:
+            self.tally.add({"task": task, "status": "refused"})
+            self.death = Death(case, None, words, given_up)
+        elif how == "memory" or (earlier and earlier.twice):
             self.tally.add({"task": task, "status": "could-not-run", "reason": words})
             self.death = Death(case, None, words, given_up)
         elif earlier:
@@ -188,7 +194,7 @@ def _serve(
     subjects: Sequence[Subject], job: Job, death: Death | None, results: int, stderr: int
 ) -> NoReturn:
     try:
-        # This may be a fork of a notebook's kernel or of pytest: speak through none of their streams.
+        # This may be a fork of a notebook's kernel or of pytest, so use none of their streams.
         nowhere = os.open(os.devnull, os.O_RDWR)
         for source, target in ((nowhere, 0), (nowhere, 1), (stderr, 2)):
             os.dup2(source, target)

@@ -79,7 +79,7 @@ def _probe_all(
     jobs = [replace(job, shard=(n, shards), done=done) for n in range(shards)]
     versions: set[str] = set()
     faults: list[str] = []
-    with tqdm(desc="Probing", unit="op", initial=len(done), disable=not progress) as bar:
+    with _bar(progress, desc="Probing", unit="op", initial=len(done)) as bar:
 
         def listen(message: Message) -> None:
             if "total" in message:
@@ -98,6 +98,10 @@ def _probe_all(
                 for message in messages if scheduler else ():
                     listen(message)
     return ", ".join(sorted(versions)), next(iter(faults), None)
+
+
+def _bar(shown: bool, **settings: Any) -> "tqdm[Any]":
+    return tqdm(disable=not shown, mininterval=0.1 if sys.stderr.isatty() else 10, **settings)
 
 
 def retrials_of(job: Job, results: Iterable[Mapping[str, Any]]) -> dict[str, Retrial]:
@@ -126,7 +130,7 @@ def confirm(
     }
     on_gpu = any(retrial.job.on_real_gpu for retrial in keys)
     batches = [[retrial] for retrial in keys] if on_gpu else [list(keys)]
-    with tqdm(desc="Confirming", unit="script", total=len(keys), disable=not progress) as bar:
+    with _bar(progress and bool(keys), desc="Confirming", unit="script", total=len(keys)) as bar:
         for batch in filter(None, batches):
             with closing(run_jobs(retry, batch, workers=workers, scheduler=scheduler)) as finished:
                 for retrial, outcome in finished:

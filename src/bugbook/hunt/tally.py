@@ -6,6 +6,7 @@ from typing import Any
 
 from bugbook.hunt.plan import Task
 from bugbook.hunt.records import Coverage
+from bugbook.model import Symptom
 
 _TRIED = ("held", "refused", "failed")
 
@@ -43,7 +44,9 @@ class Tally:
 
 def suspect_key(suspect: Mapping[str, Any]) -> str:
     finding = suspect["finding"]
-    return "|".join(finding[name] for name in ("op", "detector", "evidence", "cause"))
+    # One stray write can end in several signals, so those count as one cause.
+    cause = finding["kind"] if suspect["symptom"] == Symptom.SIGNAL else finding["cause"]
+    return "|".join([finding["op"], finding["detector"], finding["evidence"], cause])
 
 
 def coverage_of(detector: str, results: Iterable[Mapping[str, Any]]) -> Coverage:

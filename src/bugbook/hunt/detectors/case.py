@@ -1,5 +1,6 @@
 """What the detectors share: a case, the ways it can end, and comparing outputs."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +11,11 @@ import torch
 from torch import Tensor
 
 from bugbook.hunt.calls import Call
-from bugbook.hunt.errors import headline, is_device_fault, is_internal
+from bugbook.hunt.errors import headline, is_device_fault
 from bugbook.hunt.plan import DRY
+from bugbook.hunt.whereabouts import whereabouts
+
+_NO_DERIVATIVE = re.compile(r"derivative|no autograd formula|not differentiable|leaf Variable")
 
 
 class DoesNotApply(Exception):
@@ -75,8 +79,13 @@ def runs(call: Call) -> bool:
     return _error_of(call) is None
 
 
-def require_example(call: Call) -> None:
+def require_example(on_host: Call, call: Call) -> None:
+    """The call must work before it is changed. `on_host` is the same call on the CPU."""
+    if call.device != "cpu" and not runs(on_host) and runs(on_host.with_backward(False)):
+        call = on_host  # its backward pass failed there, so it does not go to the GPU
     if error := _error_of(call):
+        if call.backward and _NO_DERIVATIVE.search(error):
+            raise DoesNotApply("it has no derivative")
         what = "backward pass" if call.backward else "example"
         raise CannotRun(f"the {what} fails on {call.device} before any change: {error}")
 
@@ -86,12 +95,21 @@ def screen(example: Call, mutated: Call) -> None:
 
     `example` is on the CPU. An operator that cannot run there at all has no such screen.
     """
-    if mutated.device == "cpu" or not runs(example):
+    if mutated.device == "cpu":
         return
+    with screening():
+        if runs(example.with_backward(False)) and not runs(mutated.on("cpu")):
+            raise Refused
+
+
+@contextmanager
+def screening() -> Iterator[None]:
+    """A crash in here is the CPU's, and only means that the input goes no further."""
+    whereabouts.screening = True
     try:
-        mutated.on("cpu").run()
-    except Exception as error:
-        raise Refused(f"{'an assert' if is_internal(error) else 'an error'} on the CPU") from error
+        yield
+    finally:
+        whereabouts.screening = False
 
 
 def on_cpu(outputs: Sequence[Any]) -> list[Any]:

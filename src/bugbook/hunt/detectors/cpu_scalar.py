@@ -48,7 +48,7 @@ def _first_element(tensor: Tensor) -> Tensor:
 
 
 def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
-    require_example(example)
+    require_example(on_host, example)
     screen(on_host, mutated)
     outputs = mutated.run()
     twin = mutated.on(mutated.device)  # the same scalar, on the GPU

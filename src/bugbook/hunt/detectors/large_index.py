@@ -21,6 +21,7 @@ from bugbook.hunt.detectors.case import (
     difference,
     require_example,
     runs,
+    screening,
 )
 from bugbook.hunt.errors import is_device_fault
 from bugbook.hunt.literals import tensor_literal
@@ -109,7 +110,7 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
 
 
 def _probe(growth: _Growth, place: str, memory_bytes: int) -> None:
-    require_example(growth.call.on(place))
+    require_example(growth.call, growth.call.on(place))
     screened = runs(growth.call)
     growth, rule, need = _learn(growth, "cpu" if screened else place)
     if need > memory_bytes:
@@ -117,7 +118,8 @@ def _probe(growth: _Growth, place: str, memory_bytes: int) -> None:
         budget = f"the budget of {memory_bytes // MIB} MiB"
         raise CannotRun(f"an input past 2^31 {past} needs more memory than {budget}")
     if place != "cpu" and screened:  # a GPU gets only what the CPU took
-        growth.call.apply(growth.inputs(growth.length, "cpu"))
+        with screening():
+            growth.call.apply(growth.inputs(growth.length, "cpu"))
     if differs := _disagreement(growth, growth.length, place, rule):
         raise Wrong(
             "a large input disagrees with its pieces",
@@ -173,9 +175,10 @@ def _script(growth: _Growth, device: str, rule: Rule | None) -> str:
         f"arg{i}.chunk({PIECES}, {growth.dim})[k].contiguous()" if i in growth.grown else f"arg{i}"
         for i in range(len(call.tensors))
     ]
+    first_output = "torch.utils._pytree.tree_leaves({})[0]".format
     lines += [
-        f"whole = torch.utils._pytree.tree_leaves({call.source()})[0]",
-        f"pieces = (torch.utils._pytree.tree_leaves({call.source(names)})[0] for k in range({PIECES}))",
+        f"whole = {first_output(call.source())}",
+        f"pieces = ({first_output(call.source(names))} for k in range({PIECES}))",
     ]
     close = "torch.testing.assert_close({}, rtol=1e-2, atol=1e-3, equal_nan=True)"
     if isinstance(rule, str):

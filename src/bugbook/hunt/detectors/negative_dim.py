@@ -54,7 +54,7 @@ def _flip(dims: Dims, places: tuple[int, ...], rank: int) -> Dims:
 
 def _probe(on_host: Call, place: str, slot: Slot, dims: Dims, places: tuple[int, ...]) -> None:
     example = on_host.on(place)
-    require_example(example)
+    require_example(on_host, example)
     with as_control("the example"):
         expected = on_cpu(example.run())
         ranks = _ranks(example)

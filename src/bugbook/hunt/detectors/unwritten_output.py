@@ -1,6 +1,7 @@
 """With a dimension made empty, the outputs do not depend on what fresh memory held."""
 
 import ctypes
+import gc
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import pairwise
@@ -19,9 +20,9 @@ from bugbook.hunt.detectors.case import (
     on_cpu,
     require_example,
     require_values,
+    runs,
     screen,
 )
-from bugbook.hunt.errors import is_internal
 from bugbook.hunt.plan import DRY
 from bugbook.isolate.dry import counters
 
@@ -41,7 +42,7 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
         for on_host, example in examples:
             mutated = _emptied(example, dims)
             probe = partial(_probe, on_host, example, mutated, place)
-            yield Case(mutated, probe, partial(_is_valid, mutated))
+            yield Case(mutated, probe, partial(_is_valid, call, mutated, dims))
 
 
 def _dims_to_empty(call: Call) -> list[Dims]:
@@ -71,20 +72,27 @@ def _emptied(call: Call, dims: Dims) -> Call:
     return call.with_tensors(tensors)
 
 
-def _is_valid(call: Call) -> bool:
-    """A GPU sees only what the CPU took. For the CPU, ask the shape rules of the meta device."""
+def _is_valid(example: Call, mutated: Call, dims: Dims) -> bool:
+    """A GPU gets only what the CPU took. When the CPU itself crashed, this is a cautious guess."""
+    if not dims or (mutated.device != "cpu" and runs(example)):
+        return True
+    sizes = {example.tensors[index].size(dim) for index, dim in dims}
+    for tensor in mutated.tensors:
+        may_hold_indices = tensor.numel() and tensor.dtype in (torch.int32, torch.int64)
+        if may_hold_indices or (len(mutated.tensors) > 1 and sizes & set(tensor.shape)):
+            return False  # it may point into an emptied dim, or have had to match one
     try:
-        call.on("meta" if call.device == "cpu" else "cpu").with_backward(False).run()
+        mutated.on("meta").with_backward(False).run()
     except Exception as error:
-        # An operator with no such rules has not called the input invalid.
-        return isinstance(error, NotImplementedError) or is_internal(error)
+        # An operator with no shape rules for the meta device has not called the input invalid.
+        return isinstance(error, NotImplementedError) or "meta" in str(error).lower()
     return True
 
 
 def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
     if place == "cpu" and not _marks_reach_tensors():
         raise CannotRun("fresh memory can be marked only where torch uses glibc's malloc")
-    require_example(example)
+    require_example(on_host, example)
     screen(on_host, mutated)
     if place == DRY:
         before = counters.launches(0)
@@ -106,6 +114,8 @@ def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
 
 def _run_marked(call: Call, mark: int) -> list[Any]:
     if call.device != "cpu":
+        if torch.cuda.memory_allocated(call.device):
+            gc.collect()  # a tensor that an old traceback holds would split the block to be marked
         torch.cuda.empty_cache()
         sizes = _blocks_to_mark(call)
         blocks = [torch.full((size,), mark, dtype=torch.uint8).to(call.device) for size in sizes]

@@ -37,7 +37,7 @@ def _probe(on_host: Call, control: Call, mutated: Call, place: str) -> None:
     if torch.cuda.device_count() < 2:
         raise CannotRun("it needs two GPUs, real or dry (--dry-gpus 2)")
     torch.cuda.set_device(CURRENT)
-    require_example(control)
+    require_example(on_host, control)
     screen(on_host, mutated)
     inputs, allocated, refusal = mutated.inputs(), _allocations(), None
     with _counting_launches(place) as launches:

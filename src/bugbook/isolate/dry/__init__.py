@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bugbook.isolate.dry.record import read_record, reconsider
-from bugbook.isolate.dry.runtime import Unavailable, environment, obstacle
+from bugbook.isolate.dry.runtime import Unavailable, environment, obstacle, sweep_environment
 from bugbook.isolate.process import Limits
 from bugbook.isolate.script import run_script
 from bugbook.model import Evidence, Outcome, Signature, Verdict
 
-__all__ = ["Unavailable", "environment", "obstacle", "run_script_dry"]
+__all__ = ["Unavailable", "environment", "obstacle", "run_script_dry", "sweep_environment"]
 
 
 def run_script_dry(

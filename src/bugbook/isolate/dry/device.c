@@ -4,10 +4,6 @@
 __thread int current_device;
 static __thread int last_error;
 
-static int setting(const char *name) { return getenv(name) ? atoi(getenv(name)) : 0; }
-int device_count(void) { return setting("BUGBOOK_DRY_GPUS"); }
-int cuda_version(void) { return setting("BUGBOOK_DRY_CUDA"); }
-
 int fail(int error) { return last_error = error; }
 API int cudaPeekAtLastError(void) { return last_error; }
 

@@ -28,10 +28,13 @@ enum {
 
 typedef struct { unsigned x, y, z; } dim3;
 
+static inline int setting(const char *name) { return getenv(name) ? atoi(getenv(name)) : 0; }
+static inline int device_count(void) { return setting("BUGBOOK_DRY_GPUS"); }
+/* That of the torch build, as CUDA writes it: 10020 is 10.2. */
+static inline int cuda_version(void) { return setting("BUGBOOK_DRY_CUDA"); }
+
 /* device.c */
 extern __thread int current_device;
-int device_count(void);
-int cuda_version(void);   /* of the torch build, as CUDA writes it: 10020 is 10.2 */
 int attribute(int which); /* numbered as in cudaDeviceAttr */
 int fail(int error);      /* remember the error for cudaGetLastError, and return it */
 

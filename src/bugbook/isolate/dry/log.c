@@ -6,15 +6,18 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define MAX_EVENTS 20000 /* an endless loop of launches must not fill the disk */
 
-static atomic_long events, launches[MAX_DEVICES], unknown_reads, unsupported_calls;
+static atomic_long events, launches[MAX_DEVICES];
+/* Shared with forks, so that a parent can ask what a fork had done before it crashed. */
+static struct { atomic_long unknown_reads, unsupported_calls; } *doubts;
 
 API long dry_gpu_launches(int device) { return launches[device]; }
-API long dry_gpu_unknown_reads(void) { return unknown_reads; }
-API long dry_gpu_unsupported_calls(void) { return unsupported_calls; }
+API long dry_gpu_unknown_reads(void) { return doubts->unknown_reads; }
+API long dry_gpu_unsupported_calls(void) { return doubts->unsupported_calls; }
 
 static const char *log_path(void) { return getenv("BUGBOOK_DRY_LOG"); }
 
@@ -43,7 +46,11 @@ static bool has_room(void) {
   return log_path() && earlier < MAX_EVENTS;
 }
 
-__attribute__((constructor)) static void announce(void) { note("loaded", 0, ""); }
+__attribute__((constructor)) static void begin(void) {
+  if (doubts) return;
+  doubts = mmap(NULL, sizeof *doubts, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  note("loaded", 0, "");
+}
 
 void record(const char *kind, size_t size, const char *detail) {
   if (has_room()) note(kind, size, detail);
@@ -67,11 +74,12 @@ void record_launch(const char *kernel, dim3 grid, dim3 block) {
 /* The verdict rests on these two, so the first of each is written even when the log is full. */
 
 void record_unknown_read(size_t size) {
-  if (unknown_reads++ == 0) note("unknown-read", size, "");
+  if (doubts->unknown_reads++ == 0) note("unknown-read", size, "");
 }
 
 void record_unsupported(const char *what) {
-  if (unsupported_calls++ == 0) note("unsupported", 0, what);
+  begin(); /* another library's constructor may call before ours has run */
+  if (doubts->unsupported_calls++ == 0) note("unsupported", 0, what);
 }
 
 API int cudaDeviceSynchronize(void) {

@@ -9,8 +9,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+
+import platformdirs
 
 from bugbook.errors import UsageError
 
@@ -20,10 +23,8 @@ _LIBRARY = "libdrygpu.so"
 # The names under which programs look for NVIDIA's driver. Each leads to the stand-in instead.
 _ALIASES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1")
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-_FLAGS = (
-    *("-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden"),
-    *("-Wl,-soname,libcuda.so.1", "-pthread", "-ldl"),
-)
+_SOURCES = ("device.c", "driver.c", "launch.c", "log.c", "memory.c")
+_FLAGS = ("-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-ldl")
 # Reads torch/version.py without importing torch, which would take seconds.
 _PRINT_VERSION_FILE = """
 import importlib.util, os
@@ -52,7 +53,7 @@ def environment(gpus: int, python: Path | None = None) -> dict[str, str]:
     if platform.system() != "Linux":
         raise Unavailable(f"dry GPUs need Linux, and this is {platform.system()}")
     cuda = _cuda_version(str(python or sys.executable))
-    folder = _compiled()
+    folder = _compiled(_LIBRARY, "libcuda.so.1", _SOURCES, _ALIASES)
     return {
         "BUGBOOK_DRY_GPUS": str(gpus),
         "BUGBOOK_DRY_CUDA": str(cuda),
@@ -68,6 +69,16 @@ def environment(gpus: int, python: Path | None = None) -> dict[str, str]:
         # setting, which changes nothing, and some of torch's own modules cannot take an empty one.
         **{name: "max_split_size_mb:1000000" for name in _ALLOCATOR_SETTINGS if name in os.environ},
     }
+
+
+def sweep_environment(gpus: int) -> dict[str, str]:
+    """`environment` for the running interpreter, in which torch compiles no kernel either."""
+    env = environment(gpus)
+    major = _cuda_version(sys.executable) // 1000
+    library = f"libdrynvrtc{major}.so"
+    _compiled(library, f"libnvrtc.so.{major}", ["nvrtc.c"])
+    # torch must not store the empty kernels where a run on a real GPU would find them.
+    return env | {"LD_PRELOAD": f"{library}:{env['LD_PRELOAD']}", "USE_PYTORCH_KERNEL_CACHE": "0"}
 
 
 def _prepend(item: str, variable: str) -> str:
@@ -99,25 +110,30 @@ def _cuda_version(python: str) -> int:
     return 1000 * major + 10 * minor
 
 
-def _compiled() -> Path:
-    """The folder that holds the library, named after everything that went into it."""
-    sources = sorted(Path(__file__).parent.glob("*.[ch]"))
+def _compiled(
+    library: str, soname: str, sources: Sequence[str], aliases: Sequence[str] = ()
+) -> Path:
+    """The folder that holds `library`, named after everything that goes into it."""
+    here = Path(__file__).parent
     digest = hashlib.sha256(repr((_FLAGS, platform.machine(), platform.libc_ver())).encode())
-    for source in sources:
+    for source in sorted(here.glob("*.[ch]")):
         digest.update(source.read_bytes())
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = caches / "bugbook" / "dry-gpus" / digest.hexdigest()[:16]
+    folder = platformdirs.user_cache_path("bugbook").absolute() / "dry-gpus"
+    folder /= digest.hexdigest()[:16]
     if re.search("[:;]", str(folder)):
         raise Unavailable(f"the loader cannot search {folder}; set XDG_CACHE_HOME to a plain path")
-    if not all((folder / name).exists() for name in (_LIBRARY, *_ALIASES)):
+    if not all((folder / name).exists() for name in (library, *aliases)):
+        arguments = [*(str(here / name) for name in sources), *_FLAGS, f"-Wl,-soname,{soname}"]
+        if soname.startswith("libnvrtc"):  # whose symbols have its name for their version
+            arguments.append("-Wl,--default-symver")
         try:
-            _compile([source for source in sources if source.suffix == ".c"], folder)
+            _compile(arguments, folder, library, aliases)
         except OSError as error:
             raise Unavailable(f"cannot write to {folder}: {error.strerror}") from error
     return folder
 
 
-def _compile(sources: list[Path], folder: Path) -> None:
+def _compile(arguments: list[str], folder: Path, library: str, aliases: Sequence[str]) -> None:
     choices = (shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"])
     compiler = next((words for words in choices if words and shutil.which(words[0])), None)
     if compiler is None:
@@ -127,12 +143,12 @@ def _compile(sources: list[Path], folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch)
         built = subprocess.run(
-            [*compiler, *sources, *_FLAGS, "-o", draft / _LIBRARY], capture_output=True, text=True
+            [*compiler, *arguments, "-o", draft / library], capture_output=True, text=True
         )
         if built.returncode:
             complaint = built.stderr.strip().partition("\n")[0] or f"status {built.returncode}"
             raise Unavailable(f"{compiler[0]} could not compile the dry GPU runtime ({complaint})")
-        for alias in _ALIASES:
-            (draft / alias).symlink_to(_LIBRARY)
-        for name in (_LIBRARY, *_ALIASES):
+        for alias in aliases:
+            (draft / alias).symlink_to(library)
+        for name in (library, *aliases):
             (draft / name).replace(folder / name)
