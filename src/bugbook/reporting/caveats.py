@@ -2,7 +2,7 @@
 
 import re
 
-from bugbook.model import Outcome, Verdict
+from bugbook.model import Outcome, Signature, Verdict
 from bugbook.releases.targets import Target
 
 ASSERTS_NOTHING = (
@@ -14,9 +14,14 @@ MAY_SKIP_THE_GPU = (
 )
 
 
+def only_prints(target: Target) -> bool:
+    """A script needs no assert when the bug is known to be an error, a crash or a hang."""
+    return target.checks_nothing and target.signature == Signature()
+
+
 def of(target: Target, outcome: Outcome) -> list[str]:
     caveats = []
-    if target.checks_nothing and outcome.symptom is None:
+    if only_prints(target) and outcome.symptom is None:
         caveats.append(ASSERTS_NOTHING)
     looks = re.search(r"cuda\.(is_available|device_count)", target.source)
     if looks and outcome.verdict is Verdict.ABSENT:

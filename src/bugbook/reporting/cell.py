@@ -12,13 +12,17 @@ from bugbook.reporting import syntax
 
 # Where Python's or IPython's report of an error begins.
 TRACEBACK = re.compile(
-    r"^[^\S\n]*(?:-{20,}\s*)?(?:\w+ +)?Traceback \(most recent call last\)", re.MULTILINE
+    r"^[^\S\n]*(?:(?:-{20,}\s*)?(?:\w+ +)?Traceback \(most recent call last\)"
+    r'|File "[^"]+", line \d|Cell In ?\[\d+\], line \d)',
+    re.MULTILINE,
 )
 _ERROR_LINE = re.compile(r"^(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?::|$)", re.MULTILINE)
+_SHORT_ERROR = re.compile(r"\n[A-Z]\w*Error(: \w+)?\s*\Z")  # which parses
 _COMMAND = re.compile(r"^(?:\$ |(?:pip3?|conda|uv) install |python[\d.]* [-\w]).*\n?", re.MULTILINE)
 _CODE = re.compile(
     r"^[^\S\n]*(?:import [\w.]+(?: as \w+| *[,;#].*)? *$|from [\w.]+ import "
-    r"|(?:def|class) \w+ *[(:]|[\w.]+ *= *[\w.]+\(|assert |torch\.[\w.]+\()",
+    r"|(?:def|class) \w+ *[(:]|for [\w, ]+ in \S+$|(?:for|if|while|with) .*:$|assert "
+    r"|[\w.]+ *[-+*/]?= *(?!tensor|array)[\w.]+[(\[]|print\(|torch\.(?!Size)[\w.]+\()",
     re.MULTILINE,
 )
 # Web pages pad with these. Python takes none of them for a space.
@@ -43,6 +47,9 @@ def to_python(text: str, changes: list[str]) -> str:
         text = _without_shell(text, changes)
         with suppress(*syntax.UNPARSABLE), warnings.catch_warnings(action="ignore"):
             text = TransformerManager().transform_cell(text)
+    elif found := _SHORT_ERROR.search(text):
+        text = text[: found.start()]
+        changes.append("Left out a pasted error message.")
     if "get_ipython()" in text and syntax.parses(text):
         text = _without_magics(text, changes)
     return text.strip("\n")
@@ -60,8 +67,13 @@ def _without_shell(text: str, changes: list[str]) -> str:
         if found := pattern.search(text):
             text = text[: found.start()]
             changes.append("Left out a pasted error message and what followed it.")
-    changes += [f"Left out the command: {line.strip()}" for line in _COMMAND.findall(text)]
+    changes += map(_left_out, _COMMAND.findall(text))
     return _COMMAND.sub("", text)
+
+
+def _left_out(command: str) -> str:
+    """Its first words only: the sentence goes into the notebook, and the rest may be a token."""
+    return f"Left out the command: {' '.join(command.removeprefix('$').split()[:2])}"
 
 
 def _without_magics(source: str, changes: list[str]) -> str:
@@ -84,7 +96,7 @@ def _magic_as_python(call: ast.Call, changes: list[str]) -> str:
     name, line, body = [*words, "", "", ""][:3]
     kind = getattr(call.func, "attr", "")
     if kind not in ("run_line_magic", "run_cell_magic"):
-        changes.append(f"Left out the command: !{name}")
+        changes.append(_left_out(f"!{name}"))
         return ""
     magic = f"%%{name}" if kind == "run_cell_magic" else f"%{name}"
     if name in _RUN_THEIR_CODE and (body or syntax.parses(line)):
@@ -107,6 +119,8 @@ def is_code(text: str) -> bool:
 def _does_something(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.AnnAssign):
         return statement.value is not None
+    if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call):
+        return ast.unparse(statement.value.func) not in ("tensor", "array")
     if isinstance(statement, ast.Expr):
         calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
         return any(ast.unparse(call.func) not in _PRINTED for call in calls)

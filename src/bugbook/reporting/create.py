@@ -1,9 +1,12 @@
 """Make a report folder: run the repro, describe its failure, and execute its notebook."""
 
+import functools
+import os
 import re
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,21 +42,30 @@ class Request:
 def create(request: Request) -> list[str]:
     """Returns what the user should know, as lines. Progress goes to stderr."""
     title = _checked_title(request)
-    _check_folder(request.out)
+    out = Path(os.path.realpath(request.out))  # so that `missing/..` is seen for what it is
+    _check_folder(out)
     runner = Runner(request.timeout, request.dry_gpus)
     pasted = paste.read(request.file)
     if request.torch is not None:
         versions.select(request.torch, index.published)  # refuse a bad one before the work
+    on_releases = functools.cache(functools.partial(_on_releases, request))
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
         folder, changes = Path(scratch), list(pasted.changes)
-        source, outcome, expected = _examine(pasted.source, folder, request, runner, changes)
+        source, outcome, expected = _examine(pasted.source, request, runner, on_releases, changes)
+        if request.minimize_seconds:
+            _say(f"Minimizing it, for up to {request.minimize_seconds:g} s.")
+            smaller, how = minimize(source, outcome, expected, runner, request.minimize_seconds)
+            changes.append(how)
+            if smaller != source:
+                (folder / "original.py").write_text(source, encoding="utf-8")
+                source = smaller
         toml = scaffold.bug_toml(request.id, title, script.gpus_needed(source), expected)
         (folder / "repro.py").write_text(source, encoding="utf-8")
         (folder / "bug.toml").write_text(toml, encoding="utf-8")
         target = targets.resolve(scratch)
         lines = [*changes, *_findings(outcome, target)]
         if request.torch is not None:
-            results = _matrix(folder, request)
+            results = on_releases(source, expected)
             history.record(target, results, request.dry_gpus)
             lines += text.conclusions(target, results)
         again = _execute_notebook(folder, request, title, changes)
@@ -62,33 +74,29 @@ def create(request: Request) -> list[str]:
                 f"In the notebook it was {again}, so it may be flaky. "
                 "`bugbook matrix --runs 20` counts how often it fails."
             )
-        names = _publish(folder, request.out)
+        names = _publish(folder, out)
     return [*lines, f"Wrote {', '.join(names)} in {request.out}."]
 
 
 def _examine(
-    source: str, folder: Path, request: Request, runner: Runner, changes: list[str]
+    source: str,
+    request: Request,
+    runner: Runner,
+    on_releases: Callable[[str, Signature], list[Result]],
+    changes: list[str],
 ) -> tuple[str, Outcome, Signature]:
-    """The final script, what the pasted one did here, and the signature of its failure."""
+    """The script, what it did here, and the signature of its failure here or on a release."""
     _say("Running the repro.")
     outcome = failed = runner.run(source)
     script.check_outcome(outcome, request.file)
     if request.torch is not None and outcome.symptom is None:
-        (folder / "repro.py").write_text(source, encoding="utf-8")
-        failed = _newest_failure(_matrix(folder, request)) or outcome
+        failures = [result for result in on_releases(source, Signature()) if result.symptom]
+        failed = failures[-1].outcome if failures else outcome
     named, failed = failure.with_named_assert(source, failed)
     if named != source:
         changes.append("Gave the failing assert a message, to tell it from the others.")
         source, outcome = named, failed if outcome.symptom else outcome
-    expected = signature.of(failed)
-    if request.minimize_seconds:
-        _say(f"Minimizing it, for up to {request.minimize_seconds:g} s.")
-        smaller, how = minimize(source, outcome, expected, runner, request.minimize_seconds)
-        changes.append(how)
-        if smaller != source:
-            (folder / "original.py").write_text(source, encoding="utf-8")
-            return smaller, outcome, expected
-    return source, outcome, expected
+    return source, outcome, signature.of(failed)
 
 
 def _checked_title(request: Request) -> str:
@@ -104,9 +112,7 @@ def _checked_title(request: Request) -> str:
 
 
 def _check_folder(out: Path) -> None:
-    nearest = next(
-        path for path in (out, *out.absolute().parents) if path.is_symlink() or path.exists()
-    )
+    nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise UsageError(f"cannot write to {out}: {nearest} is not a folder.")
     try:
@@ -117,20 +123,17 @@ def _check_folder(out: Path) -> None:
         raise UsageError(f"cannot write to {out}: {error.strerror}.") from error
 
 
-def _matrix(folder: Path, request: Request) -> list[Result]:
-    _say(f"Running it on torch {request.torch}.")
+def _on_releases(request: Request, source: str, expected: Signature) -> list[Result]:
+    _say(f"Running it on torch {request.torch}{', with its signature' * bool(expected.symptoms)}.")
+    target = targets.Target(request.id, source, expected, Path("repro.py"))
     options = Options(dry_gpus=request.dry_gpus, seconds=request.timeout, fresh=True)
-    return run_matrix([targets.resolve(str(folder))], request.torch, options=options)
-
-
-def _newest_failure(results: list[Result]) -> Outcome | None:
-    return next((result.outcome for result in reversed(results) if result.symptom), None)
+    return run_matrix([target], request.torch, options=options)
 
 
 def _findings(outcome: Outcome, target: targets.Target) -> list[str]:
     where = f"torch {outcome.torch or 'here'} (evidence: {outcome.evidence})"
     detail = privacy.scrub_output(outcome.detail, target.source)[:400]
-    if outcome.verdict is Verdict.ABSENT and target.checks_nothing:
+    if outcome.verdict is Verdict.ABSENT and caveats.only_prints(target):
         lines = [f"On {where} it ran to the end."]
     else:
         lines = [f"On {where}: {outcome.verdict}: {detail}"]
@@ -138,7 +141,7 @@ def _findings(outcome: Outcome, target: targets.Target) -> list[str]:
         lines.append(
             f"It needs a GPU. With --dry-gpus {target.bug.gpus}, its host side runs without one."
         )
-    if target.signature == Signature():
+    if target.signature == Signature() and not target.checks_nothing:
         lines.append("No failure was seen, so bug.toml has no signature: any failure will count.")
     return lines + caveats.of(target, outcome)
 
@@ -166,11 +169,10 @@ def _publish(folder: Path, out: Path) -> list[str]:
     _check_folder(out)  # again, because the work took a while
     files = sorted(folder.iterdir())
     with ExitStack() as undo:
-        for path in reversed([out.absolute(), *out.absolute().parents]):
-            with suppress(FileExistsError):
-                if not path.is_dir():
-                    path.mkdir()
-                    undo.callback(path.rmdir)
+        for path in reversed([out, *out.parents]):
+            if not path.is_dir():
+                path.mkdir()
+                undo.callback(path.rmdir)
         for file in files:
             with (out / file.name).open("xb") as copy:
                 undo.callback((out / file.name).unlink)

@@ -91,7 +91,7 @@ def _what_happened(target: Target, outcome: Outcome) -> Iterator[str]:
         yield f"{where} it could not run, which says nothing about the bug:"
         yield markup.fence(outcome.detail)
     elif outcome.verdict is Verdict.ABSENT:
-        yield f"{where} it runs to the end{'' if target.checks_nothing else ' and passes'}."
+        yield f"{where} it runs to the end{'' if caveats.only_prints(target) else ' and passes'}."
         yield from _output(outcome)
     else:
         other = ", but not in the way recorded for this bug" * (
@@ -130,7 +130,7 @@ def _record(target: Target) -> tuple[history.Record | None, list[str]]:
 
 def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator[str]:
     summary, every = record.summary, [result.release for result in record.results]
-    if target.checks_nothing and not summary.affected:
+    if caveats.only_prints(target) and not summary.affected:
         for output, results in group_by_output(record.results).items():
             yield f"On {_plain(spans((result.release for result in results), every))} it prints:"
             yield markup.fence(privacy.scrub_output(output, target.source) or "(nothing)")
@@ -138,7 +138,7 @@ def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator
     yield f"**Affected releases:** {_plain(str(summary))}."
     rows = {
         "Fails": summary.affected,
-        "Ends without an error" if target.checks_nothing else "Passes": summary.clean,
+        "Ends without an error" if caveats.only_prints(target) else "Passes": summary.clean,
         "No verdict": summary.undecided,
     }
     lines = [f"- {name}: {_plain(spans(found, every))}" for name, found in rows.items() if found]

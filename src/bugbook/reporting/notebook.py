@@ -1,5 +1,7 @@
-"""What a notebook made by `bugbook new` calls. Such notebooks are out of our hands, so `Report`'s
-constructor and its five public methods must keep working."""
+"""What a notebook made by `bugbook new` calls.
+
+Such notebooks are out of our hands, so `Report` and its five public methods must keep working.
+"""
 
 import dataclasses
 import platform
@@ -18,11 +20,14 @@ from bugbook.report import display
 from bugbook.report.workbook import Workbook
 from bugbook.reporting import caveats, privacy, usage
 
+_STORED = ("verdict", "evidence", "symptom", "detail", "torch")
+
 
 class Report:
     def __init__(self, folder: str | Path, *, timeout: float = 120, **parameters: object) -> None:
         self._book = Workbook(Path(folder), **parameters)
         self._target = targets.resolve(str(self._book.bug.repro))
+        self._only_prints = caveats.only_prints(self._target)
         self._limits = Limits(seconds=timeout)
         self._env = self._book.machine.child_environment()
         self._record = history.load(Path(folder))
@@ -36,10 +41,12 @@ class Report:
             if summary.affected:
                 book.bug = dataclasses.replace(book.bug, affected=str(summary))
         if warnings := " ".join(caveats.of(self._target, outcome)):
-            # Stored first, so that the site's index has it beside the verdict too.
-            listed = {"title": book.bug.title, "fault": warnings, "affected": book.bug.affected}
-            display.note(f"**{warnings}**", bug=listed)
-        book.card()
+            # Of two records the first counts, so the site's index has this beside the verdict.
+            bug = {"title": book.bug.title, "fault": warnings, "affected": book.bug.affected}
+            repro = {name: getattr(outcome, name) for name in _STORED}
+            display.note(f"**{warnings}**", bug=bug, repro=repro, hardware=book.machine.name)
+        if not (self._only_prints and outcome.verdict is Verdict.ABSENT):
+            book.card()
 
     def show_repro(self) -> None:
         self._book.show_repro()
@@ -71,7 +78,7 @@ class Report:
                 f"There is no release strip for repro.py, because {self._stale}. "
                 "`bugbook matrix FOLDER --torch SPEC --record` records one."
             )
-        elif self._target.checks_nothing and not self._record.records["repro.py"].summary.affected:
+        elif self._only_prints and not self._record.records["repro.py"].summary.affected:
             # A strip of ticks would call it free of the bug. What it printed is the evidence.
             lines = text.conclusions(self._target, self._record.records["repro.py"].results)
             display.note(markup.fence("\n".join(lines) or "No release gave a verdict."))
@@ -92,7 +99,7 @@ class Report:
 
     def _describe(self, outcome: Outcome, where: str) -> str:
         words = display.describe(outcome, where)
-        if self._target.checks_nothing and outcome.verdict is Verdict.ABSENT:
+        if self._only_prints and outcome.verdict is Verdict.ABSENT:
             _, gap, printed = words.partition("\n\n")
             return f"It ran to the end (evidence: {outcome.evidence}; {where}).{gap}{printed}"
         return words
@@ -101,7 +108,7 @@ class Report:
         if not self._ran:
             source, signature = self._target.source, self._target.signature
             ran = run_script(source, signature, Evidence.REAL, limits=self._limits, env=self._env)
-            if self._target.checks_nothing and ran.verdict is Verdict.ABSENT:
+            if self._only_prints and ran.verdict is Verdict.ABSENT:
                 ran = dataclasses.replace(ran, detail="it ran to the end, but asserts nothing")
             self._book.outcome, self._ran = privacy.scrub_outcome(ran, source), True
         return self._book.outcome

@@ -10,6 +10,7 @@ _PROMPT = re.compile(r"^ *(?:>>>|In ?\[[\d *]*\]:)(?: |$|(?=[\w%!]))", re.MULTIL
 _MORE = re.compile(r" *(?:\.{3,}:|\.\.\.)(?: |$|(?=\t))")
 _OUT = re.compile(r" *Out ?\[\d+\]:")
 _SLIP = re.compile(r"^ *((Name|Syntax|Indentation|Tab)Error|KeyboardInterrupt)\b", re.MULTILINE)
+_LONGEST_GUESS = 500  # lines
 _LEAVING = re.compile(r"(exit|quit)(\(\))?")
 
 
@@ -41,14 +42,15 @@ def to_python(text: str, changes: list[str]) -> str:
     entries = [entry for entry in _entries(cell.unpadded(text)) if entry.code]
     entries = [entry for entry in entries if not _LEAVING.fullmatch(entry.code)]
     changes.append("Removed the prompts, and the output between them.")
-    checks = [n for n, entry in enumerate(entries) if "assert" in entry.code]
+    checks = {n for n, entry in enumerate(entries) if "assert" in entry.code}
     failures = [n for n, entry in enumerate(entries) if entry.raised and not entry.slipped]
     # A script stops at its first error, so those that the session went on from have to go.
-    point = max(checks + failures, default=-1)
+    point = max([*checks, *failures], default=-1)
     pieces = []
     for number, entry in enumerate(entries):
         went_on = number < (len(entries) - 1 if entry.slipped else point)
-        if entry.raised and went_on and not (number in checks and number == max(failures or [-1])):
+        last_failed_check = number in checks and [number] == failures[-1:]
+        if entry.raised and went_on and not last_failed_check:
             changes.append(f"Left out a line that failed before the session went on: {entry.code}")
             continue
         code = cell.to_python(entry.code, changes)
@@ -72,8 +74,7 @@ def _entries(text: str) -> list[_Entry]:
     unprompted = False  # whether the line before was code without a prompt
     for line in text.split("\n"):
         if prompt := _PROMPT.match(line):
-            margin = len(line) - len(line.lstrip())
-            entries.append(_Entry([line[prompt.end() :]], margin, prompt.end()))
+            entries.append(_Entry([line[prompt.end() :]], _indent(line), prompt.end()))
             unprompted = False
         elif entries:
             entry = entries[-1]
@@ -87,14 +88,26 @@ def _entries(text: str) -> list[_Entry]:
     return entries
 
 
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
 def _continuation(entry: _Entry, line: str, unprompted: bool) -> str | None:
     """The code in a line with no prompt, as copying from a notebook's page leaves it."""
-    if _OUT.match(line) or cell.TRACEBACK.match(line) or re.match(r' *(File "|-{20})', line):
+    if _OUT.match(line) or cell.TRACEBACK.match(line) or line.lstrip().startswith("-" * 20):
         return None
-    aligned = not line[: entry.width].strip()
+    if len(entry.typed) == 1 and entry.code.endswith(":") and _indent(line) <= entry.width:
+        entry.width = entry.margin  # the block is indented from the margin, not from the prompt
+    aligned = entry.width > entry.margin and not line[: entry.width].strip()
     code = line[entry.width if aligned and entry.typed[0] else entry.margin :]
-    unfinished = not syntax.parses(entry.code) and not entry.code.startswith(("%", "!"))
     in_block = unprompted and (not code or code[0].isspace())
     is_statement = syntax.parses(code) or code.endswith((":", "(", "[", ","))
     in_cell = (aligned or not entry.typed[0]) and is_statement and cell.is_code(code)
-    return code if in_block or in_cell or (unfinished and "?" not in entry.code) else None
+    return code if in_block or in_cell or _is_unfinished(entry) else None
+
+
+def _is_unfinished(entry: _Entry) -> bool:
+    if len(entry.typed) > _LONGEST_GUESS:  # parsing it again for every line would take minutes
+        return True
+    is_magic = entry.code.startswith(("%", "!")) or "?" in entry.code
+    return not is_magic and not syntax.parses(entry.code)
