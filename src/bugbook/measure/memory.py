@@ -1,10 +1,11 @@
 """The most tensor memory that a call holds at once, its result included."""
 
 import itertools
-import os
 from collections.abc import Callable
 
 import torch
+
+from bugbook.measure.operators import profiled
 
 
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
@@ -22,9 +23,5 @@ def _cuda_peak(call: Callable[[], object], device: torch.device) -> int:
 
 def _cpu_peak(call: Callable[[], object]) -> int:
     # tracemalloc cannot see tensors and sampling misses short peaks; the profiler is exact.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
-        call()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
+    events = [event for event in profiled(call, profile_memory=True) if event.name() == "[memory]"]
     return int(max(itertools.accumulate((event.nbytes() for event in events), initial=0)))

@@ -11,7 +11,7 @@ from bugbook.measure.memory import peak_bytes
 from bugbook.measure.timing import time_calls
 
 Candidates = Mapping[str, Callable[[torch.Tensor], object]]
-_SMALLEST_BYTES = 4096
+SMALLEST_BYTES = 4096
 _POINTS = 6
 
 
@@ -28,8 +28,8 @@ class Point:
 
 def sizes_up_to(largest_bytes: int) -> list[int]:
     """Byte counts evenly spaced on a log scale."""
-    step = (largest_bytes / _SMALLEST_BYTES) ** (1 / (_POINTS - 1))
-    return [round(_SMALLEST_BYTES * step**index) for index in range(_POINTS)]
+    step = max(largest_bytes / SMALLEST_BYTES, 8) ** (1 / (_POINTS - 1))
+    return [round(SMALLEST_BYTES * step**index) for index in range(_POINTS)]
 
 
 def sweep(

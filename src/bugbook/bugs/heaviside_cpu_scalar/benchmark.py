@@ -1,0 +1,9 @@
+from functools import partial
+
+import torch
+
+from bugbook.bugs.heaviside_cpu_scalar.fix import heaviside
+from bugbook.measure.benchmark import Case
+
+_ours, _theirs = (partial(f, values=torch.tensor(0.5)) for f in (heaviside, torch.heaviside))
+CASES = [Case("heaviside, 2^29 float32", 0.99, (2**29,), _ours, _theirs)]

@@ -1,0 +1,85 @@
+"""One row of `make bench`: a fix against torch's own operator."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bugbook.measure.memory import peak_bytes
+from bugbook.measure.timing import time_calls
+
+_REPEATS = 7
+
+
+def same_values(x: Tensor, ours: Tensor, theirs: Tensor) -> None:
+    if not torch.equal(ours, theirs):  # which, unlike assert_close, needs no large temporaries
+        torch.testing.assert_close(ours, theirs)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    target: float  # speed-up over torch, on an H100 or H200
+    shape: tuple[int, ...]  # the first dim shrinks where the full size cannot be run
+    ours: Callable[[Tensor], Any]
+    theirs: Callable[[Tensor], Any]
+    dtype: torch.dtype = torch.float32
+    tiny_shape: tuple[int, ...] = (8,)
+    check: Callable[[Tensor, Any, Any], None] = same_values
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    torch_seconds: float
+    bytes_moved: int  # the least possible: the input once, and the outputs once
+    scratch_bytes: int  # peak memory beyond the outputs
+    tiny_seconds: float
+    torch_tiny_seconds: float
+
+
+def measure(case: Case, device: torch.device, shrink: int) -> Measured:
+    shape = (max(1, case.shape[0] // shrink), *case.shape[1:])
+    x, tiny = (_sample(size, case.dtype, device) for size in (shape, case.tiny_shape))
+    output_bytes = _checked_output_bytes(case, x)
+    _checked_output_bytes(case, tiny)
+    tiny_calls = {"ours": partial(case.ours, tiny), "theirs": partial(case.theirs, tiny)}
+    tiny_seconds = time_calls(tiny_calls, device, _REPEATS)
+    return Measured(
+        seconds=_seconds(partial(case.ours, x), device),
+        torch_seconds=_seconds(partial(case.theirs, x), device),
+        bytes_moved=x.nbytes + output_bytes,
+        scratch_bytes=peak_bytes(partial(case.ours, x), device) - output_bytes,
+        tiny_seconds=statistics.median(tiny_seconds["ours"]),
+        torch_tiny_seconds=statistics.median(tiny_seconds["theirs"]),
+    )
+
+
+def copy_bandwidth(device: torch.device, size: int) -> float:
+    """Bytes read and written per second by a plain copy."""
+    source = _sample((size // 4,), torch.float32, device)
+    return 2 * source.nbytes / _seconds(partial(torch.empty_like(source).copy_, source), device)
+
+
+def _sample(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    # Off centre, so that a mean which is wrong by a factor is not still close to zero.
+    generator = torch.Generator(device).manual_seed(0)
+    return torch.empty(shape, dtype=dtype, device=device).uniform_(-1, 2, generator=generator)
+
+
+def _checked_output_bytes(case: Case, x: Tensor) -> int:
+    result = case.ours(x)
+    case.check(x, result, case.theirs(x))
+    return sum(t.nbytes for t in (result if isinstance(result, tuple) else [result]))
+
+
+def _seconds(call: Callable[[], object], device: torch.device) -> float:
+    if device.type != "cuda":
+        return statistics.median(time_calls({"": call}, device, _REPEATS)[""])
+    from triton.testing import do_bench  # times on the GPU itself, with a cold cache
+
+    return float(do_bench(call, warmup=20, rep=150, return_mode="median")) / 1e3

@@ -1,0 +1,82 @@
+import dataclasses
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import DEVICE, needs_gpus, shapes, tensors
+
+from bugbook import bench
+from bugbook.measure import benchmark, units
+from bugbook.measure.machine import Machine
+from bugbook.measure.memory import peak_bytes
+from bugbook.measure.sweep import sizes_up_to, sweep
+from bugbook.ops.layout import coalesce
+
+
+def test_the_peak_counts_temporaries_and_not_the_input():
+    x = torch.ones(2**16, device=DEVICE)
+    assert peak_bytes(lambda: x.view(-1), DEVICE) == 0
+    assert peak_bytes(x.neg, DEVICE) == x.nbytes
+    assert peak_bytes(lambda: x.neg().neg().neg(), DEVICE) == 2 * x.nbytes
+
+
+def test_a_sweep_records_the_size_that_was_really_made():
+    curves = sweep({"neg": torch.neg}, lambda size: torch.ones(size // 4), [10, 4096], repeats=3)
+    assert [(p.input_bytes, len(p.seconds), p.peak_bytes) for p in curves["neg"]] == [
+        (8, 3, 8),
+        (4096, 3, 4096),
+    ]
+
+
+def test_the_work_is_sized_to_the_free_memory(monkeypatch):
+    monkeypatch.setattr(Machine, "free_bytes", lambda machine: 80 * 2**20)
+    assert sizes_up_to(Machine.choose("cpu").largest_input(0))[-1] == 10 * 2**20
+
+
+def test_units():
+    assert list(map(units.size, (0, 1000, 2**20, 7.5e9))) == [
+        "0 B",
+        "0.977 KiB",
+        "1 MiB",
+        "6.98 GiB",
+    ]
+    assert list(map(units.duration, (2e-7, 0.0009999, 12))) == ["200 ns", "1 ms", "12 s"]
+
+
+@given(st.data())
+def test_coalescing_keeps_every_pair_of_addresses(data):
+    shape = data.draw(shapes().filter(all))
+    pair = [data.draw(tensors(shape, torch.int8)).stride() for _ in range(2)]
+
+    def addresses(sizes, *strides):
+        ramp = torch.arange(10**5)
+        views = (ramp.as_strided(sizes, steps).flatten().tolist() for steps in strides)
+        return sorted(zip(*views, strict=True))
+
+    assert addresses(*coalesce(shape, *pair)) == addresses(shape, *pair)
+
+
+@pytest.mark.parametrize("case", bench.cases(), ids=lambda case: case.name)
+def test_a_benchmark_refuses_to_time_a_wrong_result(case):
+    def halved(x):
+        return case.ours(x / 2 - 0.25)
+
+    with pytest.raises(AssertionError):
+        benchmark.measure(dataclasses.replace(case, ours=halved), DEVICE, shrink=2**13)
+
+
+def test_without_a_gpu_the_table_says_so_and_judges_no_target(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert bench.main(cpu_shrink=2**13) == 0
+    printed = capsys.readouterr().out
+    assert "No GPU" in printed
+    assert all(case.name in printed for case in bench.cases())
+    assert "met" not in printed
+    assert "MISSED" not in printed
+
+
+@needs_gpus()
+@pytest.mark.parametrize("case", bench.cases(), ids=lambda case: case.name)
+def test_a_kernel_allocates_its_outputs_and_at_most_a_mebibyte(kernels, case):
+    assert benchmark.measure(case, DEVICE, shrink=16).scratch_bytes <= 2**20
