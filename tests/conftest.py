@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import signal
 
 import pytest
 import torch
@@ -52,3 +53,12 @@ def either_path(request, monkeypatch):
     else:
         monkeypatch.setattr(route, "obstacle", lambda device: "this test asks for the primitives")
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _keep_signal_handlers():
+    """The command line installs its own, and many tests call it in this process."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)

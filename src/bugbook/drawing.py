@@ -16,14 +16,17 @@ from matplotlib.axes import Axes  # noqa: E402
 from matplotlib.colors import to_rgb  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
 from matplotlib.patches import FancyArrowPatch, Rectangle  # noqa: E402
+from PIL import Image  # noqa: E402
 
 # Okabe and Ito's palette, which most colour-blind readers can tell apart.
 RIGHT, WRONG, TORCH, WORKAROUND, OTHER = "#009E73", "#D55E00", "#0072B2", "#E69F00", "#CC79A7"
 INK, GREY = "#222222", "#777777"
 WIDTH = 9.0
-_DPI = 130
+_DPI = 140
 _SHOWN_DPI = 92
 _STYLE: Any = {
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.08,
     "font.size": 10.5,
     "text.color": INK,
     "text.parse_math": False,
@@ -64,9 +67,11 @@ def canvas(height: float) -> Iterator[Figure]:
 def finish(figure: Figure, alt: str, evidence: str, **data: object) -> Picture:
     """`alt` must be the same on every machine. `evidence` is printed under the figure."""
     figure.supxlabel(evidence, fontsize=8.5, color=GREY, wrap=True)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
-    return Picture(buffer.getvalue(), alt, data)
+    full, small = io.BytesIO(), io.BytesIO()
+    figure.savefig(full, format="tiff", dpi=_DPI)
+    # A palette cuts the file to a third, which keeps the notebooks small.
+    Image.open(full).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")
+    return Picture(small.getvalue(), alt, data)
 
 
 def stage(axes: Axes, width: float, height: float, title: str = "", colour: str = INK) -> None:
@@ -82,10 +87,10 @@ def tint(colour: str, strength: float = 0.16) -> tuple[float, float, float]:
 
 
 def box(
-    axes: Axes, centre: Point, size: Point, text: str = "", colour: str = GREY, **font: Any
+    axes: Axes, centre: Point, extent: Point, text: str = "", colour: str = GREY, **font: Any
 ) -> None:
-    corner = (centre[0] - size[0] / 2, centre[1] - size[1] / 2)
-    axes.add_patch(Rectangle(corner, *size, facecolor=tint(colour), edgecolor=colour, lw=1.3))
+    corner = (centre[0] - extent[0] / 2, centre[1] - extent[1] / 2)
+    axes.add_patch(Rectangle(corner, *extent, facecolor=tint(colour), edgecolor=colour, lw=1.3))
     label(axes, centre, text, **font)
 
 

@@ -4,9 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import COMPLEX, DEVICE, OperatorLog, assert_like, opinfo_samples, shapes, tensors
 
-from bugbook.bugs.btrifact_empty_info import faulty
+from bugbook.bugs.btrifact_empty_info.factor import factor
 from bugbook.bugs.btrifact_empty_info.fix import lu_factor
-from bugbook.bugs.btrifact_empty_info.recycling import recycled_blocks
 
 NAN, INF = torch.nan, torch.inf
 
@@ -99,8 +98,8 @@ def test_never_calls_an_lu(either_path):
 def test_the_kernel_writes_info_even_into_dirty_memory(kernels, shape):
     a = torch.randn(shape, dtype=torch.float64, device=DEVICE)
     a[1, :, 2] = 0
-    with recycled_blocks(7, len(a), DEVICE):
-        assert_like(lambda t: tuple(faulty.lu_factor(t)), lapack, a)
+    sevens = torch.full((len(a),), 7, dtype=torch.int32, device=DEVICE)
+    assert_like(lambda t: tuple(factor(t, lambda _: sevens)), lapack, a)
     assert kernels == ["lu_kernel"]
 
 

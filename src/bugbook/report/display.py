@@ -13,7 +13,7 @@ _MEANINGS = {
     Verdict.REPRODUCED: "it failed as the bug does",
     Verdict.ABSENT: "it ran to the end and passed",
     Verdict.DIFFERENT: "it failed, but not as the bug does",
-    Verdict.CANNOT_RUN: "so this says nothing about the bug",
+    Verdict.CANNOT_RUN: "this says nothing about the bug",
 }
 
 
@@ -29,10 +29,8 @@ def fixed(markdown: str, plain: str | None = None) -> None:
 
 def describe(outcome: Outcome, where: str) -> str:
     """`where` is Markdown."""
-    lines = [
-        f"**{outcome.verdict}** (evidence: {outcome.evidence}; {where}), "
-        f"{_MEANINGS[outcome.verdict]}."
-    ]
+    meaning = _MEANINGS[outcome.verdict]
+    lines = [f"**{outcome.verdict}**: {meaning}. *Evidence: {outcome.evidence}; {where}.*"]
     printed = (outcome.stdout + outcome.stderr).strip()
     if outcome.verdict is Verdict.CANNOT_RUN:
         printed = outcome.detail

@@ -13,6 +13,7 @@ from pygments.formatters import HtmlFormatter
 from bugbook import catalog
 from bugbook.errors import UsageError
 from bugbook.files import prepare_folder, write_whole
+from bugbook.hunt import display, load_findings
 from bugbook.report import notebooks, results
 from bugbook.report.results import RunResult
 
@@ -56,7 +57,11 @@ def build_site(source: Path, out: Path) -> Path:
             previous=pages[index - 1] if index else None,
             next=pages[index + 1] if index + 1 < len(pages) else None,
         )
-    _render(out / "index.html", "index.html", pages=pages)
+    # A site of the user's own reports has no use for the workbook's findings.
+    findings = load_findings() if ids & {chapter.id for chapter in catalog.chapters()} else None
+    if findings is not None:
+        _render(out / "findings.html", "findings.html", findings=findings, kinds=display.KINDS)
+    _render(out / "index.html", "index.html", pages=pages, findings=findings)
     return out / "index.html"
 
 

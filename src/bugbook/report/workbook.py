@@ -2,7 +2,7 @@
 
 import ast
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +11,14 @@ import torch
 from IPython.core.getipython import get_ipython
 from IPython.display import display as display_object
 
-from bugbook import catalog, markup, parameters
+from bugbook import catalog, hunt, markup, parameters
 from bugbook.errors import UsageError
 from bugbook.isolate.dry import run_script_dry
 from bugbook.isolate.script import run_script
 from bugbook.isolate.verdict import judge_error
 from bugbook.measure.machine import Machine
-from bugbook.measure.sweep import Candidates, sizes_up_to, sweep
-from bugbook.model import Evidence, Outcome, Verdict
+from bugbook.measure.sweep import SMALLEST_BYTES, Candidates, sizes_up_to, sweep
+from bugbook.model import Evidence, Outcome, Signature, Verdict
 from bugbook.ops import route
 from bugbook.releases import history
 from bugbook.releases.result import Result
@@ -102,6 +102,12 @@ class Workbook:
                 f"but here the repro is {outcome.verdict}: {outcome.detail}"
             )
 
+    def run_script(self, script: str) -> Outcome:
+        """Run another script from the bug's folder, and show what it printed."""
+        outcome = run_script(read_script(self.bug.folder / script), Signature(), Evidence.REAL)
+        display.note(display.describe(outcome, markup.escape(f"torch {torch.__version__}")))
+        return outcome
+
     # The reenactment
 
     @contextmanager
@@ -160,20 +166,20 @@ class Workbook:
         candidates: Candidates,
         make_input: Callable[[int], torch.Tensor],
         *,
-        cpu_shrink: int = 1,
+        shrink: int = 1,
     ) -> Cost:
         """Check that the candidates agree, then measure them. `make_input` takes a byte count.
 
-        `cpu_shrink` divides the largest size on the CPU, for work that is slow there.
+        `shrink` divides the largest size, for work that is slow or takes much memory.
         """
-        largest = self.machine.largest_input(self.parameters.max_mib)
-        sizes = sizes_up_to(largest // (1 if self.machine.gpus else cpu_shrink))
+        machine = Machine(make_input(SMALLEST_BYTES).device)  # some work is for the CPU alone
+        sizes = sizes_up_to(machine.largest_input(self.parameters.max_mib) // shrink)
         sample = make_input(sizes[1])
         first, *others = (function(sample) for function in candidates.values())
         for other in others:
             torch.testing.assert_close(other, first, rtol=1e-3, atol=1e-3)
         curves = sweep(candidates, make_input, sizes, self.parameters.repeats)
-        return Cost(curves, self.machine.description)
+        return Cost(curves, machine.description)
 
     # The releases
 
@@ -199,10 +205,24 @@ class Workbook:
             raise UsageError(f"{script}: {reason}. Run `bugbook matrix --record` on it.")
         return self._history.records[script]
 
+    # Today
+
+    @staticmethod
+    def hunt(detector: str, ops: Sequence[str]) -> set[str]:
+        """Run a detector live, never on a real GPU. Returns the operators with findings."""
+        report = hunt.sweep(detector, ops)
+        display.note(report._repr_markdown_())
+        return {finding.op for finding in report}
+
     @staticmethod
     def note(markdown: str) -> None:
         """Say something that depends on this machine."""
         display.note(markdown)
+
+    @staticmethod
+    def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        """Tabulate something that depends on this machine."""
+        display.note(markup.table(header, rows))
 
 
 def _record(outcome: Outcome) -> dict[str, object]:

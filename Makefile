@@ -1,0 +1,57 @@
+# With PYTHON=... every target uses that interpreter as it is, and downloads nothing.
+# Without it, the first target that needs .venv creates it.
+ifeq ($(origin PYTHON),command line)
+  INTERPRETER := $(PYTHON)
+  installed =
+else
+  INTERPRETER := .venv/bin/python
+  installed = .venv/installed-$(1)
+endif
+PY = PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(INTERPRETER)
+
+.PHONY: help run test test-releases lab lint refresh bench
+
+help:
+	@echo "make run            execute the notebooks and build the site, under build/"
+	@echo "make test           unit tests, and every notebook against its stored outputs"
+	@echo "make test-releases  check a few real old releases (downloads them)"
+	@echo "make lab            open the notebooks in JupyterLab"
+	@echo "make lint           ruff, mypy and the import layers"
+	@echo "make refresh        rewrite the committed notebooks' outputs"
+	@echo "make bench          time the fixes against torch"
+	@echo "ARGS=... goes to the command. PYTHON=... uses an existing interpreter."
+
+# The site is built even when a notebook has failed, since it shows where.
+run: $(call installed,test)
+	@$(PY) -m bugbook run $(ARGS); status=$$?; \
+	if [ $$status -le 1 ]; then $(PY) -m bugbook site || exit; fi; exit $$status
+
+test: $(call installed,test)
+	$(PY) -m pytest $(ARGS)
+
+test-releases: $(call installed,test)
+	$(PY) -m pytest tests/releases $(ARGS)
+
+lab: $(call installed,lab)
+	$(PY) -m jupyterlab notebooks $(ARGS)
+
+lint: $(call installed,lint)
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	$(PY) -c "from importlinter.cli import lint_imports_command as lint; lint()"
+
+refresh: $(call installed,test)
+	@$(PY) -m bugbook.batch.refresh $(ARGS)
+
+bench: $(call installed,test)
+	@$(PY) -m bugbook.bench
+
+.venv/bin/pip:
+	@python3 -c "import sys; sys.version_info >= (3, 11) or sys.exit('bugbook needs Python 3.11 or newer')"
+	python3 -m venv .venv
+
+.venv/installed-%: pyproject.toml | .venv/bin/pip
+	@echo "Installing into .venv. On Linux, torch is a download of about 3 GB."
+	.venv/bin/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,168 @@
+"""`bugbook run`, on small notebooks that go wrong in every way."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import nbformat
+import psutil
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook, new_output
+
+from bugbook import catalog, host
+from bugbook.batch import refresh
+from bugbook.cli import main
+from bugbook.report import notebooks, results
+
+STRAY = "import subprocess; open({!r}, 'w').write(str(subprocess.Popen(['sleep', '300']).pid))"
+
+
+def report(parent, name, *sources, tags=()):
+    folder = parent / name
+    folder.mkdir()
+    (folder / "bug.toml").write_text(f'format = 1\nid = "{name}"\ntitle = "{name}"\n')
+    cells = [new_code_cell("repeats = 7", metadata={"tags": ["parameters"]})]
+    for source in sources:
+        stale = {"outputs": [new_output("stream", text="stale")], "execution_count": 1}
+        cells.append(new_code_cell(source, metadata={"tags": list(tags)}, **stale))
+    nbformat.write(new_notebook(cells=cells), folder / f"{name}.ipynb")
+    return str(folder)
+
+
+def gone(pid_file):
+    try:
+        return psutil.Process(int(pid_file.read_text())).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_each_broken_notebook_is_reported_and_the_others_still_run(tmp_path, capsys):
+    folders = [
+        report(tmp_path, "raises", "raise ValueError('no good')", "1"),
+        report(tmp_path, "crashes", "import os; os.abort()", "1"),
+        report(tmp_path, "exits", "import sys; sys.exit(0)", "1"),
+        report(tmp_path, "fine", STRAY.format(str(tmp_path / "pid")), "print(repr(repeats))"),
+    ]
+    out = tmp_path / "out {x}"
+    assert main(["run", *folders, "-p", "repeats", "1e1", "--out", str(out), "--jobs", "2"]) == 1
+
+    errors = {name: result.error for name, result in results.load(out).items()}
+    assert errors["fine"] is None
+    assert "ValueError: no good" in errors["raises"]
+    assert "the kernel died" in errors["crashes"]
+    assert "SystemExit" in errors["exits"]
+    assert notebooks.read(out / "fine.ipynb").cells[-1].outputs[0].text == "10\n"
+    assert not any("stale" in path.read_text() for path in out.iterdir())
+    assert capsys.readouterr().out.count(" failed ") == 3
+    assert gone(tmp_path / "pid")
+
+
+def test_a_hang_is_stopped_and_earlier_results_are_kept(tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    results.store(out, results.RunResult("earlier", "ok"))
+    folder = report(tmp_path, "hangs", "import time; time.sleep(300)")
+    assert main(["run", folder, "--out", str(out), "--timeout", "3"]) == 1
+    stored = json.loads((out / "results.json").read_text())
+    assert stored["format"] == 1
+    assert [(r["id"], r["error"]) for r in stored["results"]] == [
+        ("earlier", None),
+        ("hangs", "stopped at the time limit of 3 s"),
+    ]
+
+
+def test_a_notebook_that_eats_memory_is_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "free_memory", lambda: 500 * host.MIB)
+    folder = report(tmp_path, "eats", "import time; held = b'x' * 2**29; time.sleep(300)")
+    assert main(["run", folder, "--out", str(tmp_path / "out")]) == 1
+    assert "memory limit" in results.load(tmp_path / "out")["eats"].error
+
+
+def test_timing_cells_never_overlap(tmp_path):
+    log = tmp_path / "log"
+    cell = f"import time\nfor mark in '()':\n  open({str(log)!r}, 'a').write(mark); time.sleep(1)"
+    folders = [report(tmp_path, name, cell, tags=["timing"]) for name in ("one", "two")]
+    assert main(["run", *folders, "--out", str(tmp_path / "out"), "--jobs", "2"]) == 0
+    assert log.read_text() == "()()"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_no_file_and_no_process(tmp_path, number):
+    pid, out = tmp_path / "pid", tmp_path / "out"
+    folder = report(tmp_path, "slow", STRAY.format(str(pid)), "import time; time.sleep(300)")
+    with subprocess.Popen(
+        [sys.executable, "-m", "bugbook", "run", folder, "--out", out],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        while run.poll() is None and not (pid.exists() and pid.read_text()):
+            time.sleep(0.05)
+        family = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(number)
+        assert run.communicate(timeout=60)[1].endswith("bugbook: interrupted.\n")
+    assert run.returncode == 130
+    assert list(out.iterdir()) == []
+    assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_full_disk_keeps_the_old_file(tmp_path, monkeypatch, capsys):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "fine.ipynb").write_text("the old one")
+    monkeypatch.setattr(os, "fsync", full)
+    assert main(["run", report(tmp_path, "fine", "1"), "--out", str(out)]) == 1
+    assert "No space left on device" in capsys.readouterr().err
+    assert {path.name: path.read_text() for path in out.iterdir()} == {"fine.ipynb": "the old one"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nonesuch"], "unknown bug 'nonesuch'"),
+        (["-p", "devise", "cpu"], "Did you mean 'device'?"),
+        (["-p", "repeats", "many"], "repeats must be a whole number"),
+        (["-p", "max_mib", "2.5"], "max_mib must be a whole number"),
+        (["-p", "max_mib", "1e6"], "Lower max_mib"),
+        (["--device", "gpu"], "device must be auto, cpu, cuda or cuda:N"),
+        (["--device", "cuda:99"], "device cuda:99 is not there"),
+        (["--device", "cpu", "-p", "device", "cuda"], "device is given twice"),
+        (["--out", __file__], "it is not a folder"),
+        (["--out", str(catalog.NOTEBOOKS)], "holds the notebooks themselves"),
+    ],
+)
+def test_bad_usage_gets_one_message_before_any_work(tmp_path, capsys, arguments, message):
+    assert main(["run", "--out", str(tmp_path / "out"), *arguments]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "out").exists()
+
+
+def test_refresh_leaves_a_notebook_that_failed_alone(tmp_path):
+    good, bad = report(tmp_path, "good", "print('new')"), report(tmp_path, "bad", "1 / 0")
+    before = (tmp_path / "bad/bad.ipynb").read_bytes()
+    assert refresh.refresh([good, bad], tmp_path / "run") == 1
+    assert (tmp_path / "bad/bad.ipynb").read_bytes() == before
+    text = (tmp_path / "good/good.ipynb").read_text()
+    assert "new\\n" in text
+    assert "papermill" not in text
+
+
+def test_refresh_keeps_gpu_outputs_until_the_code_or_a_shown_source_changes():
+    def ran(device, code="book.card()", shown="def fix(): ..."):
+        record = {"bugbook": {"device": device}}
+        output = new_output("display_data", {"text/plain": shown}, metadata=record)
+        return refresh.tidy(new_notebook(cells=[new_code_cell(code, outputs=[output])]))
+
+    assert refresh.would_lose_gpu_outputs(ran("cuda:0"), ran("cpu"))
+    assert not refresh.would_lose_gpu_outputs(ran("cuda:0"), ran("cuda:0"))
+    assert not refresh.would_lose_gpu_outputs(ran("cpu"), ran("cpu"))
+    assert not refresh.would_lose_gpu_outputs(ran("cuda:0"), ran("cpu", code="book.card(); 1"))
+    assert not refresh.would_lose_gpu_outputs(ran("cuda:0"), ran("cpu", shown="def other(): ..."))
