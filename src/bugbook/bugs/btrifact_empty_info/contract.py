@@ -4,12 +4,12 @@ from types import ModuleType
 
 import torch
 
-from bugbook.bugs.btrifact_empty_info.recycling import recycled_blocks
+from bugbook.bugs.btrifact_empty_info.recycling import on_recycled_block
 from bugbook.measure.machine import Machine
 
 
 def check(version: ModuleType, machine: Machine) -> None:
     a = torch.zeros(1024, 0, 0, device=machine.device)
-    with recycled_blocks(7, len(a), a.device):
-        info = version.lu_factor(a).info
-    assert not info.any(), f"info holds {[info.median().item()]}"
+    sevens = torch.full((len(a),), 7, dtype=torch.int32, device=a.device)
+    info = on_recycled_block(lambda: version.lu_factor(a).info, sevens)
+    assert not info.any(), f"info is mostly {info.median()}"

@@ -1,21 +1,22 @@
-"""Leave a mark in memory that the allocator is about to hand out again."""
+"""Make a call allocate its result where a marked tensor has just been freed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
-import torch
+from torch import Tensor
 
-_BLOCKS = 256
+_BLOCKS = 64
+_ATTEMPTS = 100
 
 
-@contextmanager
-def recycled_blocks(mark: int, length: int, device: torch.device) -> Iterator[set[int]]:
-    """Free many int32 blocks of `length` that hold `mark`. Yields their addresses.
-
-    Allocators prefer a free block of the right size to new memory. Every other block stays
-    in use, so that the freed ones are neither merged nor given back to the system.
-    """
-    blocks = [torch.full((length,), mark, dtype=torch.int32, device=device) for _ in range(_BLOCKS)]
-    freed = {block.data_ptr() for block in blocks[1::2]}
-    del blocks[1::2]
-    yield freed
+def on_recycled_block(call: Callable[[], Tensor], marked: Tensor) -> Tensor:
+    """The result of `call`, from a run in which it got the address of a freed copy of `marked`."""
+    misses = []  # kept, so that the holes they fell into stay plugged
+    for _ in range(_ATTEMPTS):
+        blocks = [marked.clone() for _ in range(_BLOCKS)]
+        addresses = {block.data_ptr() for block in blocks}
+        blocks = blocks[::8]  # the survivors keep the freed ones from going back to the system
+        result = call()
+        if result.data_ptr() in addresses:
+            return result
+        misses.append(result)
+    raise RuntimeError(f"the allocator did not reuse a freed block in {_ATTEMPTS} attempts")

@@ -1,0 +1,60 @@
+"""The scalar's route from the caller to the kernel."""
+
+from collections.abc import Sequence
+
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from bugbook import drawing
+from bugbook.bugs.heaviside_cpu_scalar.launcher import launch
+from bugbook.drawing import GREY, RIGHT, WRONG, Picture, arrow, box
+from bugbook.ops.arguments import Operand
+
+
+def routes(scalar: Tensor, *, faulty: Sequence[Operand], fix: Sequence[Operand]) -> Picture:
+    """`faulty` and `fix` are the arguments that each version gives the launcher."""
+    with drawing.canvas(4.1) as figure:
+        left, right = figure.subplots(1, 2)
+        _route(left, "Faulty: by pointer", WRONG, scalar, *faulty)
+        device = _route(right, "Fix: by value", RIGHT, scalar, *fix)
+        return drawing.finish(
+            figure,
+            "a CPU scalar is refused as a pointer, and reaches the kernel as a number",
+            f"Evidence: reenacted, with x on {device}.",
+        )
+
+
+def _route(
+    axes: Axes, title: str, colour: str, scalar: Tensor, x: Operand, values: Operand
+) -> torch.device:
+    assert isinstance(x, Tensor)
+    drawing.stage(axes, 10, 10, title, colour)
+    drawing.region(axes, (0, 7.4), (10, 2.6), "host memory")
+    drawing.region(axes, (0, 3.9), (10, 3.0), "the launch's arguments")
+    drawing.region(axes, (0, 0), (10, 3.4), f"device ({x.device})")
+    box(axes, (7.3, 8.6), (4.4, 1.5), f"values\n0-dim tensor, {scalar.item():g}", colour)
+    box(axes, (2.5, 5.0), (4.0, 1.3), _argument(x))
+    box(axes, (7.3, 5.0), (4.4, 1.3), _argument(values), colour)
+    box(axes, (2.5, 1.3), (4.0, 1.5), f"x\n{x.numel()} elements")
+    arrow(axes, (4.0, 4.35), (4.0, 2.05))
+    if isinstance(values, Tensor):
+        arrow(axes, (7.3, 5.65), (7.3, 7.85), colour)
+    else:
+        arrow(axes, (7.3, 7.85), (7.3, 5.65), colour)
+        drawing.label(axes, (7.5, 6.4), ".item()", colour, ha="left")
+    try:
+        result = launch(x, values, x.dtype, x.device)
+    except AssertionError:
+        box(axes, (7.3, 1.3), (4.4, 1.5), "no kernel:\nthe launcher refuses", GREY, color=colour)
+    else:
+        box(axes, (7.3, 1.3), (4.4, 1.5), f"kernel\nresult on {result.device}", colour)
+        arrow(axes, (7.3, 4.35), (7.3, 2.05), colour)
+        arrow(axes, (4.5, 1.3), (5.1, 1.3))
+    return x.device
+
+
+def _argument(operand: Operand) -> str:
+    if isinstance(operand, Tensor):
+        return f"pointer into {operand.device}"
+    return f"the number {operand:g}"

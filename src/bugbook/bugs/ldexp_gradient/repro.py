@@ -1,0 +1,8 @@
+"""https://github.com/pytorch/pytorch/issues/186556 - right: the gradient is 2 to the exponent."""
+
+import torch
+
+x = torch.ones(3, requires_grad=True)
+exponents = torch.tensor([-1, 0, 1])
+torch.ldexp(x, exponents).sum().backward()
+assert x.grad.tolist() == [0.5, 1.0, 2.0], f"the gradient is {x.grad.tolist()}"
