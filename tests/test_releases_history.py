@@ -24,9 +24,9 @@ def test_every_bug_has_a_current_history(bug):
 
 
 @every_bug
-def test_every_record_has_a_verdict_and_no_local_path(bug):
+def test_every_record_ran_somewhere_and_has_no_local_path(bug):
     for record in history.load(bug.folder).records.values():
-        assert record.summary.affected + record.summary.clean
+        assert any(result.runs for result in record.results)
         evidence = Evidence.DRY_GPU if record.dry_gpus else Evidence.REAL
         assert {result.evidence for result in record.results} == {evidence}
     text = (bug.folder / history.NAME).read_text()

@@ -62,8 +62,8 @@ class Summary:
             return "no release gave a verdict"
         if not self.changes:
             word = "reproduced" if self.affected else "absent"
-            if len(decided) == 1:
-                return f"{word} on {decided[0]}"
+            if len(decided) <= 2:
+                return f"{word} on {' and '.join(decided)}"
             span = f"{decided[0]} to {decided[-1]}"
             return f"{word} on all {len(decided)} releases with a verdict, {span}"
         parts = list(map(str, self.changes))
