@@ -31,9 +31,7 @@ class Indexes:
         (self.install if module == "install" else self.list)(*arguments)
 
     def list(self, source):
-        path = cache.root() / "indexes" / f"{source.lower()}.json"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"format": 1, "releases": self.offers[source]}))
+        cache.store_list(source, self.offers[source])
 
     def install(self, release, source):
         if release not in self.offers[source]:
@@ -81,6 +79,12 @@ def test_once_filled_it_asks_nobody(indexes):
     indexes.asked.clear()
     assert [get(*pair) for pair in wanted] == builds
     assert indexes.asked == []
+
+
+def test_a_wheel_serves_the_cpu_at_once_when_conda_forge_lists_no_such_release(indexes):
+    index.published(), get("1.0.0", cuda=True)
+    indexes.asked.clear()
+    assert (get("1.0.0"), indexes.asked) == ("PyPI toy", [])
 
 
 def test_a_release_that_cannot_be_had_is_cannot_run_and_is_tried_once(indexes, tmp_path, capsys):

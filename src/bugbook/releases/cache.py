@@ -21,7 +21,7 @@ import platformdirs
 from bugbook.errors import UsageError
 from bugbook.files import write_whole
 from bugbook.isolate import stopping
-from bugbook.releases.versions import order
+from bugbook.releases.versions import order, parse
 
 FORMAT = 1
 GB = 10**9
@@ -58,6 +58,25 @@ def packages_folder() -> Path:
 
 def folder_of(release: str, source: str) -> Path:
     return root() / "environments" / f"{release}-{source.lower()}"
+
+
+def list_path(source: str) -> Path:
+    return root() / "indexes" / f"{source.lower()}.json"
+
+
+def listed(source: str) -> list[str]:
+    """The releases that an index last named. Empty when that is unknown, damaged or foreign."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        table = json.loads(list_path(source).read_bytes())
+        if table["format"] == FORMAT:
+            return [release for release in table["releases"] if parse(release)]
+    return []
+
+
+def store_list(source: str, releases: Iterable[str]) -> None:
+    list_path(source).parent.mkdir(parents=True, exist_ok=True)
+    table = {"format": FORMAT, "releases": sorted(releases, key=order)}
+    write_whole(list_path(source), json.dumps(table))
 
 
 def limit() -> int:

@@ -28,8 +28,11 @@ def cached(release: str, cuda: bool) -> Environment | None:
     wheel = cache.find(cache.folder_of(release, PYPI))
     if cuda:
         return wheel
-    stand_in = wheel if wheel and (wheel.folder / _STANDS_IN).exists() else None
-    return cache.find(cache.folder_of(release, CONDA)) or stand_in
+    if built := cache.find(cache.folder_of(release, CONDA)):
+        return built
+    on_conda = cache.listed(CONDA)
+    known_missing = bool(on_conda) and release not in on_conda
+    return wheel if wheel and (known_missing or (wheel.folder / _STANDS_IN).exists()) else None
 
 
 @contextmanager
