@@ -22,7 +22,7 @@ def test_records_each_event_with_its_device_and_keeps_copied_values():
         "torch.ones(1000, device='cuda:1').exp()\n"
         "assert torch.tensor([1, 2]).to('cuda:2').to('cuda:0').tolist() == [1, 2]\n"
         "maps = open('/proc/self/maps').read()\n"
-        "assert 'libcuda.so' not in maps and 'libnvidia-ml' not in maps and '/dev/nvidia' not in maps",
+        "assert not any(real in maps for real in ('libcuda.so', 'libnvidia-ml', '/dev/nvidia'))",
         gpus=3,
     )
     assert (outcome.verdict, outcome.evidence) == (Verdict.ABSENT, Evidence.DRY_GPU), outcome.detail
@@ -39,6 +39,17 @@ def test_records_each_event_with_its_device_and_keeps_copied_values():
 def test_a_failure_that_needs_no_values_is_reproduced():
     outcome = run("x = torch.ones(3, device='cuda:1')\nassert (x + 1).device.index == 0")
     assert (outcome.verdict, outcome.symptom) == (Verdict.REPRODUCED, Symptom.ASSERTION)
+
+
+def test_a_launch_that_any_gpu_refuses_is_reproduced():
+    outcome = run(
+        "import ctypes\n"
+        "torch.ones(1, device='cuda')\n"
+        "ctypes.CDLL(None).cudaLaunchKernel(None, 0, 0, 0, 0)\n"
+        "torch.ones(1, device='cuda')"
+    )
+    assert outcome.verdict == Verdict.REPRODUCED, outcome.detail
+    assert "invalid configuration argument" in outcome.detail
 
 
 def test_a_correct_value_check_is_not_blamed_and_shows_its_launches():

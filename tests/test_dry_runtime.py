@@ -98,6 +98,8 @@ def known(address, size=4):
     before = cuda.dry_gpu_unknown_reads()
     assert cuda.cudaMemcpy(ctypes.create_string_buffer(size), address, c_size_t(size)) == 0
     return cuda.dry_gpu_unknown_reads() == before
+def copy(to, source):
+    cuda.cudaMemcpy(to, source, c_size_t(4))
 a, b = malloc(64), malloc(64)
 """
 
@@ -121,14 +123,14 @@ def call(env, body):
         ("launch(); result = known(a)", False),
         ("launch(); cuda.cudaMemset(a, 0, 4); result = [known(a), known(a, 8)]", [True, False]),
         ("cuda.cudaMemset(a, 0, 4); launch(); result = known(a)", False),
-        ("launch(); cuda.cudaMemcpy(a, b'1234', 4); cuda.cudaMemcpy(b, a, 4); result = known(b)", True),
-        ("launch(); cuda.cudaMemset(b, 0, 8); cuda.cudaMemcpy(b, a, 4); result = known(b)", False),
+        ("launch(); copy(a, b'1234'); copy(b, a); result = known(b)", True),
+        ("launch(); cuda.cudaMemset(b, 0, 8); copy(b, a); result = known(b)", False),
         ("result = [launch(0), launch(1, 1025), launch(1, 1024)]", [1, 1, 0]),
-        ("result = [cuda.cudaSetDevice(2), cuda.cudaGetLastError(), cuda.cudaGetLastError()]", [101, 101, 0]),
+        ("cuda.cudaSetDevice(2); result = [cuda.cudaGetLastError() for _ in 'ab']", [101, 0]),
         ("result = cuda.cudaMalloc(byref(a), c_size_t(81 << 30))", 2),
         ("result = cuda.cudaMemset(a, 0, 1 << 20)", 1),
     ],
-)  # fmt: skip
+)
 def test_the_runtime(cuda_build, body, expected):
     assert call(dry.environment(2, cuda_build), body) == expected
 
@@ -171,7 +173,7 @@ def test_a_verdict_stands_only_on_what_the_stand_in_can_show(outcome, notes, sou
 
 def test_kernel_names_are_readable():
     name = (
-        "void at::native::elementwise_kernel<128, at::native::(anonymous namespace)::lerp(at::Iter&)"
-        "::{lambda()#1}::operator()() const::{lambda(float)#2}, std::array<char*, 2ul> >(int, float)"
+        "void at::native::elementwise_kernel<128, at::native::(anonymous namespace)::lerp(Iter&)"
+        "::{lambda()#1}::operator()() const::{lambda(float)#2}, std::array<char*, 2ul> >(int)"
     )
     assert readable_kernel(name) == "elementwise_kernel<128, lerp, array<char*, 2ul>>"

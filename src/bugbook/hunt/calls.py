@@ -60,6 +60,11 @@ class Call:
     def with_backward(self, backward: bool = True) -> "Call":
         return replace(self, backward=backward)
 
+    def passes(self) -> list["Call"]:
+        """The forward pass, and the backward pass if any input could have a gradient."""
+        backward = self.with_backward()
+        return [self, backward] if any(map(backward._tracks_gradient, self.tensors)) else [self]
+
     def device_of(self, index: int) -> str:
         return "cpu" if index in self.kept_on_cpu else self.device
 
@@ -148,5 +153,7 @@ class Call:
             f"{self.device_of(index)}{list(tensor.shape)}"
             for index, tensor in enumerate(self.tensors)
         ]
+        if self.expression.startswith("torch.Tensor."):  # its arguments may have another order
+            name = self.expression.removeprefix("torch.")
         named = replace(self, expression=name).source(shapes)
         return f"the backward pass of {named}" if self.backward else named

@@ -18,7 +18,7 @@ def as_text(report: Report) -> str:
     lines = [_summary(report), *_warnings(report)]
     for group in report.by_cause():
         lines += ["", _heading(group[0])]
-        lines += [f"  {finding.detail} [{_evidence(finding)}]" for finding in group]
+        lines += [f"  {finding.detail} [{evidence_words(finding)}]" for finding in group]
     lines.append("")
     width = max(map(len, report.coverage), default=0)
     for detector, coverage in report.coverage.items():
@@ -32,7 +32,7 @@ def as_markdown(report: Report) -> str:
     parts = [f"**{escape(_summary(report))}**", *map(escape, _warnings(report))]
     for group in report.by_cause():
         parts.append(f"**{escape(_heading(group[0]))}**")
-        parts.append("\n".join(f"- {escape(f.detail)} *({_evidence(f)})*" for f in group))
+        parts.append("\n".join(f"- {escape(f.detail)} *({evidence_words(f)})*" for f in group))
     if report:
         parts += ["The first finding's repro:", fence(report[0].repro, "python")]
     rows = (
@@ -66,7 +66,7 @@ def _heading(finding: Finding) -> str:
     return f"{KINDS[finding.kind]}, found by {finding.detector}: {finding.cause}"
 
 
-def _evidence(finding: Finding) -> str:
+def evidence_words(finding: Finding) -> str:
     return "seen only on dry GPUs" if finding.evidence == Evidence.DRY_GPU else finding.evidence
 
 

@@ -1,7 +1,9 @@
 """PyTorch's OpInfo database as calls to mutate. No other module uses that private API."""
 
 import fnmatch
+import difflib
 import operator
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,11 +11,12 @@ from itertools import islice
 from typing import Any
 from unittest import mock
 
+import numpy
 import torch
 
 from bugbook.errors import UsageError
 from bugbook.hunt.calls import Call, map_tensors
-from bugbook.hunt.detectors.case import CannotRun, difference, on_cpu
+from bugbook.hunt.detectors.case import CannotRun, difference, on_cpu, runs
 from bugbook.hunt.errors import headline
 from bugbook.hunt.false_alarms import FALSE_ALARMS, WAIVERS
 from bugbook.hunt.literals import NoSource, is_plain
@@ -22,6 +25,7 @@ from bugbook.hunt.probing import Subject
 _SAMPLES_READ = 120
 _SAMPLES_KEPT = 10
 _LARGEST_SAMPLE = 20_000  # elements
+_NOT_ON_CPU = "the CPU takes none of its samples, and only what the CPU took goes to a GPU"
 
 
 def subjects(names: Sequence[str]) -> list[Subject]:
@@ -48,8 +52,6 @@ def _label(op: Any) -> str:
 
 
 def _hint(name: str, known: set[str]) -> str:
-    import difflib
-
     bare = name.removeprefix("torch.").removeprefix("F.")
     close = sorted(other for other in known if f".{other}".endswith(f".{bare}"))
     close = close or difflib.get_close_matches(bare, known, n=1)
@@ -76,8 +78,9 @@ def _calls(op: Any) -> list[Call]:
     )
     dtype = next((dtype for dtype in preferred if dtype in dtypes), None)
     if dtype is None:
-        raise CannotRun("it has no CPU samples, and only what the CPU took goes to a GPU")
-    torch.default_generator.manual_seed(0)
+        raise CannotRun(_NOT_ON_CPU)
+    for seed in (torch.default_generator.manual_seed, random.seed, numpy.random.seed):
+        seed(0)
     try:
         samples = list(islice(op.sample_inputs_func(op, "cpu", dtype, False), _SAMPLES_READ))
     except Exception as error:
@@ -86,6 +89,8 @@ def _calls(op: Any) -> list[Call]:
     chosen = list(islice(filter(_has_source, _most_varied(calls)), _SAMPLES_KEPT))
     if not chosen:
         raise CannotRun("it has no small sample of dense tensors that a script could hold")
+    if not (chosen := list(filter(runs, chosen))):
+        raise CannotRun(_NOT_ON_CPU)
     function, expression, definitions = _public_form(op, chosen)
     return [Call(function, c.args, c.kwargs, expression, definitions) for c in chosen]
 

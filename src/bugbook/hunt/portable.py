@@ -13,7 +13,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -55,14 +55,19 @@ class _Writer:
             parts = [self._expression(item) for item in (value.func, *value.args)]
             parts += [f"{key}={self._expression(item)}" for key, item in value.keywords.items()]
             return f"functools.partial({', '.join(parts)})"
-        if isinstance(value, MethodType) and isinstance(value.__self__, type):
+        if isinstance(getattr(value, "__self__", None), type):  # such as a Function's apply
             return f"{self._expression(value.__self__)}.{value.__name__}"
         if isinstance(value, torch.Tensor):
             return tensor_literal(value, str(value.device), EXACT_FLOATS)
+        if _is_triton_constant(value):
+            self._bind("triton", sys.modules["triton"])
+            return f"triton.language.constexpr({literal(value.value)})"
         if path := _path_in_torch(value):
             return path
         if not callable(value):
             return literal(value)
+        if isinstance(value, MethodType):
+            raise NoSource(f"a method of a {type(value.__self__).__name__} cannot be copied")
         name = getattr(_innermost(value), "__name__", "")
         name = name if name.isidentifier() else "operator"
         while self._bound.get(name, value) is not value:
@@ -84,12 +89,18 @@ class _Writer:
             self._imports.append(f"from {home[0]} import {home[1]}{_alias(home[1], name)}")
         elif isinstance(value, type):
             self._copy(name, *_class_source(value))
+        elif (
+            isinstance(value, _NAMED_BY_EXPRESSION)
+            or _is_triton_constant(value)
+            or not callable(value)
+        ):
+            if (expression := self._expression(value)) == name:
+                raise NoSource(f"the source of {name} is not available")
+            self._statements.append(f"{name} = {expression}")
         elif isinstance(inner := _innermost(value), FunctionType):
             self._copy_function(name, value, inner)
-        elif callable(value) and not isinstance(value, _NAMED_BY_EXPRESSION):
-            raise NoSource(f"a {type(value).__name__} cannot be written into a script")
         else:
-            self._statements.append(f"{name} = {self._expression(value)}")
+            raise NoSource(f"a {type(value).__name__} cannot be written into a script")
 
     def _importable(self, value: Any) -> tuple[str, str] | None:
         inner = _innermost(value)
@@ -111,30 +122,15 @@ class _Writer:
         if isinstance(node, ast.Lambda):
             source = f"{name} = {source if source.count(chr(10)) == 0 else f'({source})'}"
         elif value is inner and decorated:  # as the decorator received it, or gave it back
-            source = source[re.search(r"^def ", source, re.MULTILINE).start() :]  # type: ignore[union-attr]
-        if inner.__defaults__ or inner.__kwdefaults__:
-            source += self._computed_defaults(name, node, inner) if value is inner else ""
-        self._copy(name, getattr(node, "name", name), source, [inner])
+            source = re.sub(r"(?ms)\A.*?^(?=def )", "", source)
+        scope = _scope_of([inner]) | _defaults_by_name(node, inner)
+        self._copy(name, getattr(node, "name", name), source, scope)
         if isinstance(value, CustomOpDef):
             self._copy_registrations(name, value)
 
-    def _computed_defaults(self, name: str, node: Any, function: FunctionType) -> str:
-        """A default such as `k=k` was fixed when the function was made, and k may have moved on."""
-        written = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
-        if not any(isinstance(default, ast.Name) for default in written):
-            return ""
-        own = getattr(node, "name", name)
-        defaults, keywords = literal(function.__defaults__), literal(function.__kwdefaults__)
-        return f"\n{own}.__defaults__, {own}.__kwdefaults__ = {defaults}, {keywords}"
-
-    def _copy(self, name: str, own_name: str, source: str, users: list[FunctionType]) -> None:
+    def _copy(self, name: str, own_name: str, source: str, scope: dict[str, Any]) -> None:
         if self._bound.setdefault(own_name, self._bound[name]) is not self._bound[name]:
             raise NoSource(f"the name {own_name} stands for two different things")
-        scope: dict[str, Any] = dict(users[0].__globals__)
-        for user in users:
-            for key, cell in zip(user.__code__.co_freevars, user.__closure__ or (), strict=True):
-                with suppress(ValueError):  # not yet assigned
-                    scope[key] = cell.cell_contents
         for needed in _names_read(source):
             if needed in scope and needed != own_name and not needed.startswith("__"):
                 self._bind(needed, scope[needed])
@@ -171,12 +167,16 @@ _NAMED_BY_EXPRESSION = (
     MethodType,
     torch._ops.OpOverload,
     torch._ops.OpOverloadPacket,
-    type(len),
+    BuiltinFunctionType,
 )
 
 
 def _alias(original: str, name: str) -> str:
     return "" if original == name else f" as {name}"
+
+
+def _is_triton_constant(value: Any) -> bool:
+    return type(value).__module__.startswith("triton.") and type(value).__name__ == "constexpr"
 
 
 def _path_in_torch(value: Any) -> str | None:
@@ -200,6 +200,24 @@ def _innermost(value: Any) -> Any:
         return _innermost(value.fn)
     wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
     return _innermost(wrapped) if wrapped else value
+
+
+def _scope_of(functions: list[FunctionType]) -> dict[str, Any]:
+    scope = dict(functions[0].__globals__)
+    for function in functions:
+        cells = function.__closure__ or ()
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+            with suppress(ValueError):  # not yet assigned
+                scope[name] = cell.cell_contents
+    return scope
+
+
+def _defaults_by_name(node: ast.FunctionDef | ast.Lambda, function: FunctionType) -> dict[str, Any]:
+    """A default such as `k=k` was fixed when the function was made, and k may have moved on."""
+    written = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
+    values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    pairs = zip(written, values, strict=False)
+    return {default.id: value for default, value in pairs if isinstance(default, ast.Name)}
 
 
 def _parsed(code: CodeType) -> tuple[str, ast.Module]:
@@ -239,12 +257,12 @@ def _function_source(code: CodeType) -> tuple[ast.FunctionDef | ast.Lambda, str]
     return node, _whole_lines(text, node)
 
 
-def _holds(node: Any, line: int, column: int | None) -> bool:
+def _holds(node: Any, line: int, column: int | None = 0) -> bool:
     start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     return bool(start <= (line, column or 0) <= end)
 
 
-def _class_source(cls: type) -> tuple[str, str, list[FunctionType]]:
+def _class_source(cls: type) -> tuple[str, str, dict[str, Any]]:
     """Found through its methods, because a class in a notebook does not know its own cell."""
     members = (_innermost(getattr(member, "__func__", member)) for member in vars(cls).values())
     methods = [m for m in members if isinstance(m, FunctionType) and m.__module__ == cls.__module__]
@@ -252,9 +270,8 @@ def _class_source(cls: type) -> tuple[str, str, list[FunctionType]]:
         text, tree = _parsed(method.__code__)
         line = method.__code__.co_firstlineno
         for node in ast.walk(tree):
-            named = isinstance(node, ast.ClassDef) and node.name == cls.__name__
-            if named and node.lineno <= line <= node.end_lineno:  # type: ignore[attr-defined]
-                return cls.__name__, _whole_lines(text, node), methods  # type: ignore[arg-type]
+            if isinstance(node, ast.ClassDef) and node.name == cls.__name__ and _holds(node, line):
+                return cls.__name__, _whole_lines(text, node), _scope_of(methods)
     raise NoSource(f"the source of {cls.__name__} is not available")
 
 

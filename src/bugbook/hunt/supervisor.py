@@ -115,7 +115,7 @@ class _Progress:
 class _Fork:
     def __init__(self, subjects: Sequence[Subject], job: Job, death: Death | None) -> None:
         (self._results, results), (self._stderr, stderr) = os.pipe(), os.pipe()
-        self._resident = psutil.Process().memory_info().rss
+        self._resident = _own_memory(os.getpid())
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             self._pid = os.fork()
         if self._pid == 0:
@@ -168,7 +168,7 @@ class _Fork:
 
     def _growth(self) -> int:
         with suppress(psutil.Error):
-            return int(psutil.Process(self._pid).memory_info().rss - self._resident)
+            return _own_memory(self._pid) - self._resident
         return 0
 
     def _obituary(self) -> Message:
@@ -188,6 +188,12 @@ class _Fork:
             os.waitpid(self._pid, 0)
         os.close(self._results)
         os.close(self._stderr)
+
+
+def _own_memory(pid: int) -> int:
+    """Without the pages of libraries, which a fork counts only once it has touched them."""
+    memory = psutil.Process(pid).memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
 
 
 def _serve(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bugbook.hunt.plan import Task
-from bugbook.hunt.records import Coverage
+from bugbook.hunt.records import Coverage, Kind
 from bugbook.model import Symptom
 
 _TRIED = ("held", "refused", "failed")
@@ -24,8 +24,9 @@ class Tally:
         self._endings[detector, message["status"], message.get("reason", "")] += 1
         self.fault = self.fault or message.get("fault")
         if suspect := message.get("suspect"):
-            # The first case of each cause speaks for the rest.
-            self._suspects.setdefault(suspect_key(suspect), suspect)
+            # The first case of each cause speaks for the rest, unless a later one has valid input.
+            key = suspect_key(suspect)
+            self._suspects[key] = min(self._suspects.get(key, suspect), suspect, key=_is_invalid)
 
     def could_not_load(self, reason: str) -> None:
         self._unloadable = reason
@@ -42,10 +43,14 @@ class Tally:
         }
 
 
+def _is_invalid(suspect: Mapping[str, Any]) -> bool:
+    return bool(suspect["finding"]["kind"] == Kind.CRASH_ON_INVALID)
+
+
 def suspect_key(suspect: Mapping[str, Any]) -> str:
     finding = suspect["finding"]
     # One stray write can end in several signals, so those count as one cause.
-    cause = finding["kind"] if suspect["symptom"] == Symptom.SIGNAL else finding["cause"]
+    cause = "signal" if suspect["symptom"] == Symptom.SIGNAL else finding["cause"]
     return "|".join([finding["op"], finding["detector"], finding["evidence"], cause])
 
 

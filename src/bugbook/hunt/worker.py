@@ -1,10 +1,12 @@
 """The process that does a job: `python -m bugbook.hunt.worker JOB_FILE`. It prints JSON lines."""
 
+import ctypes
 import gc
 import json
 import pickle
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ import torch
 from bugbook.errors import UsageError
 from bugbook.hunt import opinfo
 from bugbook.hunt.calls import Call
-from bugbook.hunt.plan import Job, Operator
+from bugbook.hunt.plan import DRY, Job, Operator
 from bugbook.hunt.probing import Message, Subject
 from bugbook.hunt.supervisor import supervise
 
@@ -33,6 +35,13 @@ def work(job: Job, folder: Path) -> Iterator[Message]:
     mine = [subject for subject in subjects[first::step] if subject.label not in job.done]
     if len(mine) > 1 or any("torch.library" in o.definitions for o in job.operators):
         _import_what_forks_would()
+    if (
+        not job.operators
+        and not job.ops
+        and any(task.place == DRY and not task.obstacle for task in job.tasks)
+    ):
+        with suppress(OSError):  # torch loads this large library on first use, in every fork
+            ctypes.CDLL(Path(torch.__file__).with_name("lib") / "libtorch_cuda_linalg.so")
     gc.freeze()  # or each fork's first collection would copy every page
     yield from supervise(mine, job)
 

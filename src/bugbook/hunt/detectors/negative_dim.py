@@ -33,7 +33,7 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
         raise DoesNotApply("no argument is a dim of a tensor")
     for slot, dims in found.items():
         forward = call.with_argument(slot, dims)  # which spells out a default
-        for example in (forward, forward.with_backward()):
+        for example in forward.passes():
             for places in _places_to_flip(dims):
                 flipped = _flip(dims, places, max(call.tensors[0].ndim, 1))
                 mutated = example.with_argument(slot, flipped).on(place)
@@ -87,7 +87,7 @@ def _probe(on_host: Call, place: str, slot: Slot, dims: Dims, places: tuple[int,
         )
     if wrong and difference(on_cpu(example.run()), expected):
         raise CannotRun("two runs of the example give different results")
-    raise wrong or refusal or CannotRun("the argument is out of range for a dim")
+    raise wrong or refusal or DoesNotApply("the argument is out of range for a dim")
 
 
 def _forward(call: Call) -> Call:

@@ -37,7 +37,7 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
     if not call.tensors:
         raise DoesNotApply("it takes no tensor")
     device = device_at(place)
-    examples = [(on_host, on_host.on(device)) for on_host in (call, call.with_backward())]
+    examples = [(on_host, on_host.on(device)) for on_host in call.passes()]
     for dims in _dims_to_empty(call):
         for on_host, example in examples:
             mutated = _emptied(example, dims)

@@ -1,5 +1,6 @@
 """With operands on GPU 1 and GPU 0 current, every output, allocation and launch is on GPU 1."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -65,7 +66,7 @@ def _probe(on_host: Call, control: Call, mutated: Call, place: str) -> None:
         )
     if launches():
         raise Wrong(
-            "a kernel is launched on the current GPU, not the operands'",
+            f"{_last_kernel(place)} is launched on the current GPU, not the operands'",
             f"launches on {CURRENT}",
             _launch_script(mutated, place),
         )
@@ -90,6 +91,14 @@ def _needs_no_gpu(mutated: Call) -> bool:
     except Exception:
         return False
     return bool(mutated.kept_on_cpu) and all(t.is_cpu for t in outputs if isinstance(t, Tensor))
+
+
+def _last_kernel(place: str) -> str:
+    """torch's own kernels are generic loops, with the operator's name among their arguments."""
+    names = re.findall(r"[A-Za-z_]\w*", counters.last_kernel(0)) if place == DRY else []
+    own = [name for name in names if re.search("kernel|functor", name, re.IGNORECASE)]
+    own = [name for name in own if not re.search("elementwise|gpu_kernel|aryFunctor", name)]
+    return f"the kernel {(own or names)[0]}" if names else "a kernel"
 
 
 def _allocations() -> int:
@@ -143,7 +152,8 @@ def _count_script(call: Call, count: str, imports: tuple[str, ...] = ()) -> str:
 
 def _launch_script(call: Call, place: str) -> str:
     if place == DRY:
-        return _count_script(call, "ctypes.CDLL(None).dry_gpu_launches(0)", ("ctypes",))
+        script = _count_script(call, "ctypes.CDLL(None).dry_gpu_launches(0)", ("ctypes",))
+        return f"# This counts launches on dry GPUs: bugbook matrix SCRIPT --dry-gpus 2\n{script}"
     return call.script(
         [
             *_start(call),

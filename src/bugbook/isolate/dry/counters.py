@@ -2,11 +2,18 @@
 
 import ctypes
 
+from bugbook.isolate.dry.record import readable_kernel
+
 _process = ctypes.CDLL(None)
 
 
 def launches(device: int) -> int:
     return int(_process.dry_gpu_launches(device))
+
+
+def last_kernel(device: int) -> str:
+    _process.dry_gpu_last_kernel.restype = ctypes.c_char_p
+    return readable_kernel(_process.dry_gpu_last_kernel(device).decode(errors="replace"))
 
 
 def unknown_reads() -> int:

@@ -24,6 +24,17 @@ API const char *cudaGetErrorString(int error) {
   }
 }
 
+API const char *cudaGetErrorName(int error) {
+  switch (error) {
+    case SUCCESS: return "cudaSuccess";
+    case INVALID_VALUE: return "cudaErrorInvalidValue";
+    case OUT_OF_MEMORY: return "cudaErrorMemoryAllocation";
+    case INVALID_CONFIGURATION: return "cudaErrorInvalidConfiguration";
+    case INVALID_DEVICE: return "cudaErrorInvalidDevice";
+    default: return "cudaErrorNotSupported";
+  }
+}
+
 API int cudaGetDeviceCount(int *count) { *count = device_count(); return SUCCESS; }
 API int cudaGetDevice(int *device) { *device = current_device; return SUCCESS; }
 API int cudaDriverGetVersion(int *version) { *version = cuda_version(); return SUCCESS; }

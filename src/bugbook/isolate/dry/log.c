@@ -12,6 +12,7 @@
 #define MAX_EVENTS 20000 /* an endless loop of launches must not fill the disk */
 
 static atomic_long events, launches[MAX_DEVICES];
+static const char *last_kernel[MAX_DEVICES];
 /* Shared with forks, so that a parent can ask what a fork had done before it crashed. */
 static struct { atomic_long unknown_reads, unsupported_calls; } *doubts;
 
@@ -63,8 +64,17 @@ static char *demangle(const char *symbol) {
   return cxa_demangle && mangled ? cxa_demangle(symbol, NULL, NULL, NULL) : NULL;
 }
 
+API const char *dry_gpu_last_kernel(int device) {
+  static char *name;
+  if (!last_kernel[device]) return "";
+  free(name);
+  name = demangle(last_kernel[device]);
+  return name ? name : last_kernel[device];
+}
+
 void record_launch(const char *kernel, dim3 grid, dim3 block) {
   launches[current_device]++;
+  last_kernel[current_device] = kernel;
   if (!has_room()) return;
   char *name = demangle(kernel);
   write_line("launch", 0, grid, block, name ? name : kernel);
