@@ -17,10 +17,14 @@ pytest.importorskip("pyflakes", reason="`bugbook issue` needs pyflakes")
 MARKUP = "```` </code><script>alert(1)</script> *a* [b](c) @someone #12"
 COLLECT_ENV = """\
 import os, torch
-print("Collecting environment information...")
-print("PyTorch version:", torch.__version__)
-print("Python platform: wintermute.example.org")
-print("[conda] torch", os.environ["HOME"] + "/env")
+def get_pip_packages(run):
+    return "pip3", run().splitlines()
+def main():
+    print("Collecting environment information...")
+    get_pip_packages(lambda: None)  # as it goes in an old release without pip
+    print("PyTorch version:", torch.__version__)
+    print("Python platform: wintermute.example.org")
+    print("[conda] torch", os.environ["HOME"] + "/env")
 """
 
 
@@ -82,7 +86,7 @@ def test_a_draft_from_the_real_torch(issue):
 def test_the_run_and_the_versions_are_the_given_interpreters(issue):
     draft, _ = issue(report("import os\nos.abort()"), python("1.7.1"))
     assert "On torch 1.7.1 the process dies of SIGABRT." in draft
-    assert fences(draft)[-1].startswith("PyTorch version: 1.7.1\n")
+    assert fences(draft)[-1].startswith("PyTorch version: 1.7.1\nPython platform: <host>\n")
 
 
 def test_names_go_and_what_runs_is_what_is_printed(issue):

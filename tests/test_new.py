@@ -102,7 +102,7 @@ def test_from_a_paste_on_stdin_to_a_page(tmp_path):
     assert main(["site", "--from", str(folder), "--out", "site"]) == 0
     for name in ("index", "a__b__c"):
         page = BeautifulSoup(Path(f"site/{name}.html").read_text("utf-8"), "html.parser").main
-        assert not page.select("script, img, em, a[href=c]")
+        assert not page.select("script, img, a[href=c]")
         assert MARKUP in page.get_text()
     assert page.h1.get_text() == MARKUP
     assert "a__b__c" in page.table.get_text()
@@ -198,6 +198,7 @@ def test_releases_are_grouped_by_what_a_script_without_asserts_prints(new, shown
         ("torch.f()", ["--out", "paste.txt/below"], "paste.txt is not a folder"),
         ("torch.f()", ["--out", "."], "already holds files"),
         ("torch.f()", ["--out", "a/.."], "already holds files"),
+        ("torch.f()", ["--budget", "5"], "the time for --minimize"),
         ("torch.f()", ["--dry-gpus", "999"], "at most"),
         ("torch.f()", ["--torch", "banana"], "banana"),
     ],

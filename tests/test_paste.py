@@ -225,6 +225,7 @@ def test_a_test_that_nothing_calls_is_called():
         ("import torch\ndef check(x):\n    assert x\n", "never runs them"),
         ('{"cells": 3', "not a readable notebook"),
         ('{"cells": [3], "nbformat": 4}', "not a readable notebook"),
+        ("import torch\n" + "%ls\n" * 600, "over the limit of 100 magics"),
         ("i\0m\0", "not UTF-8"),
         ("x = 1\n" * 200_000, "over the limit of 1 MiB"),
         (notebook("x = 1\n" * 200_000), "over the limit of 1 MiB"),

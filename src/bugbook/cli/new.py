@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from bugbook.cli.common import Commands, count, seconds
+from bugbook.errors import UsageError
 
 
 def add_parser(commands: Commands) -> None:
@@ -14,20 +15,17 @@ def add_parser(commands: Commands) -> None:
     add("--out", required=True, type=Path, metavar="DIR", help="the report's folder: new or empty")
     add("--title", help="default: the id's words")
     add("--torch", metavar="SPEC", help="releases to record: 2.1.0,2.5.1 or 1.13..2.14 or all")
-    add(
-        "--minimize",
-        nargs="?",
-        type=seconds,
-        const=60,
-        metavar="SECONDS",
-        help="delete the statements that the failure does not need (default budget: 60)",
-    )
+    add("--minimize", action="store_true", help="delete the statements that it can fail without")
+    add("--budget", type=seconds, metavar="SECONDS", help="for --minimize (default: 60)")
     add("--dry-gpus", type=count, default=0, metavar="N", help="run CUDA builds on N dry GPUs")
     add("--timeout", type=seconds, default=120, metavar="SECONDS", help="per run (default: 120)")
     parser.set_defaults(handler=_new)
 
 
 def _new(arguments: argparse.Namespace) -> int:
+    if arguments.budget and not arguments.minimize:
+        raise UsageError("--budget is the time for --minimize. Give both, or neither.")
+
     from bugbook.reporting.create import Request, create
 
     request = Request(
@@ -36,7 +34,7 @@ def _new(arguments: argparse.Namespace) -> int:
         out=arguments.out,
         title=arguments.title,
         torch=arguments.torch,
-        minimize_seconds=arguments.minimize,
+        minimize_seconds=(arguments.budget or 60) if arguments.minimize else None,
         timeout=arguments.timeout,
         dry_gpus=arguments.dry_gpus,
     )

@@ -8,7 +8,10 @@ from contextlib import suppress
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from bugbook.errors import UsageError
 from bugbook.reporting import syntax
+
+MAX_MAGICS = 100  # IPython reads the whole block again for each
 
 # Where Python's or IPython's report of an error begins.
 TRACEBACK = re.compile(
@@ -45,7 +48,9 @@ def to_python(text: str, changes: list[str]) -> str:
     """What cannot be mended comes back with its syntax error, for the caller to report."""
     if not syntax.parses(text) and not syntax.parses(text := _without_padding(text, changes)):
         text = _without_shell(text, changes)
-        with suppress(*syntax.UNPARSABLE), warnings.catch_warnings(action="ignore"):
+        if len(re.findall(r"^[^\S\n]*[%!]", text, re.MULTILINE)) > MAX_MAGICS:
+            raise UsageError(f"the code is over the limit of {MAX_MAGICS} magics in one block.")
+        with suppress(RuntimeError, *syntax.UNPARSABLE), warnings.catch_warnings(action="ignore"):
             text = TransformerManager().transform_cell(text)
     elif found := _SHORT_ERROR.search(text):
         text = text[: found.start()]

@@ -21,6 +21,19 @@ from bugbook.reporting.runner import Runner
 
 GITHUB_LIMIT = 65_536  # characters in an issue's body
 _KEPT_OUTPUT, _KEPT_TRACEBACK = 4_000, 30_000
+# Older releases' collect_env crashes in an environment without pip, such as one made by uv.
+_COLLECT_ENV = """
+from torch.utils import collect_env
+
+def get_pip_packages(*arguments, ask=collect_env.get_pip_packages):
+    try:
+        return ask(*arguments)
+    except AttributeError:
+        return "pip3", None
+
+collect_env.get_pip_packages = get_pip_packages
+collect_env.main()
+"""
 _DRY = (
     "This ran on a stand-in for the CUDA runtime, not on a GPU (evidence: dry-gpu). "
     "The build is unmodified and its host code is real, but no kernel ran."
@@ -166,7 +179,7 @@ def _links(target: Target) -> Iterator[str]:
 
 def _collect_env(python: Path, outcome: Outcome) -> str:
     with tempfile.TemporaryDirectory(prefix="bugbook-") as empty:  # so no ./torch is imported
-        command = [str(python), "-m", "torch.utils.collect_env"]
+        command = [str(python), "-c", _COLLECT_ENV]
         finished = run_process(command, Limits(IMPORT_SECONDS), cwd=Path(empty))
     start = finished.stdout.find("PyTorch version")
     if start >= 0:

@@ -16,6 +16,7 @@ from bugbook.isolate.script import run_script
 from bugbook.measure import units
 from bugbook.model import Evidence, Outcome, Symptom, Verdict
 from bugbook.releases import history, targets, text
+from bugbook.releases.batch import KEPT_CHARACTERS, trim
 from bugbook.report import display
 from bugbook.report.workbook import Workbook
 from bugbook.reporting import caveats, privacy, usage
@@ -98,11 +99,11 @@ class Report:
         display.note(markup.table(["Part", "In this run"], cells))
 
     def _describe(self, outcome: Outcome, where: str) -> str:
-        words = display.describe(outcome, where)
-        if self._only_prints and outcome.verdict is Verdict.ABSENT:
-            _, gap, printed = words.partition("\n\n")
-            return f"It ran to the end (evidence: {outcome.evidence}; {where}).{gap}{printed}"
-        return words
+        if not (self._only_prints and outcome.verdict is Verdict.ABSENT):
+            return display.describe(outcome, where)
+        printed = trim((outcome.stdout + outcome.stderr).strip(), KEPT_CHARACTERS, "\n")
+        ending = f"It ran to the end (evidence: {outcome.evidence}; {where})."
+        return f"{ending}\n\n{markup.fence(printed)}" if printed else ending
 
     def _outcome(self) -> Outcome:
         if not self._ran:

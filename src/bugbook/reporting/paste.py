@@ -151,5 +151,5 @@ def _too_large(name: str) -> UsageError:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(text.split())
+    line = "".join(filter(str.isprintable, " ".join(text.split())))
     return line if len(line) <= 160 else f"{line[:160]}..."
