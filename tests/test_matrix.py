@@ -138,6 +138,11 @@ def test_dry_gpus_without_a_cuda_build_say_so(matrix):
     assert "dry GPUs need" in result["detail"]
 
 
+def test_dry_gpus_are_suggested_for_a_script_that_finds_no_gpu(matrix):
+    printed = matrix(script("raise RuntimeError('No CUDA GPUs are available')"), *on("2.0.0"))
+    assert "With --dry-gpus N" in printed
+
+
 def test_a_bug_id_or_folder_brings_its_signature():
     bug = catalog.all_bugs()[0]
     for name in (bug.id, str(bug.folder), str(bug.repro)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from bugbook.model import Verdict
+from bugbook.model import Evidence, Verdict
 from bugbook.releases.result import Result
 from bugbook.releases.summary import group_by_output, spans, summarise
 from bugbook.releases.targets import Target
@@ -35,7 +35,8 @@ def conclusions(target: Target, results: Sequence[Result]) -> Iterator[str]:
             yield f"No verdict on {spans(summary.undecided, releases)}."
     if flaky := [result.release for result in results if result.flaky]:
         yield f"Flaky on {spans(flaky, releases)}, so a release that passed may still have the bug."
-    if any(re.search("has no CUDA|no GPU is available", result.detail) for result in results):
+    real = [result for result in results if result.evidence is Evidence.REAL]
+    if any(re.search("has no CUDA|no GPU is available", result.detail) for result in real):
         yield "With --dry-gpus N, the host side of CUDA runs without a GPU."
     yield from _outputs(target, results)
 
