@@ -98,8 +98,9 @@ def test_patch_releases_are_discovered_on_both_indexes():
 
 
 def test_the_histories_on_dry_gpus_still_hold_on_1_7_0():
-    records = {bug.id: history.load(bug.folder).records["repro.py"] for bug in catalog.all_bugs()}
-    recorded = {name: r.on("1.7.0") for name, r in records.items() if r.dry_gpus and r.on("1.7.0")}
+    histories = {bug.id: history.load(bug.folder) for bug in catalog.all_bugs()}
+    results = {name: found.on("1.7.0") for name, found in histories.items() if found}
+    recorded = {name: r for name, r in results.items() if r and r.evidence == "dry-gpu"}
     assert "reproduced" in {result.verdict for result in recorded.values()}
     results = matrix(*recorded, "--torch", "1.7.0", "--dry-gpus", "2")
     assert [(r["verdict"], r["evidence"]) for r in results] == [
