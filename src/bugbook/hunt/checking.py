@@ -13,7 +13,7 @@ from bugbook.errors import UsageError
 from bugbook.hunt import plan, sweeping
 from bugbook.hunt.calls import Call, map_tensors
 from bugbook.hunt.journal import Journal
-from bugbook.hunt.launching import Message, run_worker
+from bugbook.hunt.launching import Message, Retrial, run_worker
 from bugbook.hunt.literals import Name, NoSource, is_plain, literal, tensor_literal
 from bugbook.hunt.plan import CPU, DRY, Job, Operator, Task
 from bugbook.hunt.portable import EXACT_FLOATS, write_out
@@ -181,7 +181,7 @@ def _example_error(runs: list[Run]) -> str | None:
 
 def _report(name: str, detectors: tuple[str, ...], runs: list[Run]) -> Report:
     journal = Journal(None, Job(()))
-    retrials = {}
+    retrials: dict[str, Retrial] = {}
     for job, result in runs:
         retrials |= sweeping.retrials_of(job or Job(()), [result])
         if job is None:

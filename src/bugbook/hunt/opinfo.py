@@ -1,13 +1,14 @@
 """PyTorch's OpInfo database as calls to mutate. No other module uses that private API."""
 
-import fnmatch
 import difflib
+import fnmatch
 import operator
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 from unittest import mock
 
@@ -91,8 +92,7 @@ def _calls(op: Any) -> list[Call]:
         raise CannotRun("it has no small sample of dense tensors that a script could hold")
     if not (chosen := list(filter(runs, chosen))):
         raise CannotRun(_NOT_ON_CPU)
-    function, expression, definitions = _public_form(op, chosen)
-    return [Call(function, c.args, c.kwargs, expression, definitions) for c in chosen]
+    return _in_public_form(op, chosen)
 
 
 def _has_source(call: Call) -> bool:
@@ -138,25 +138,36 @@ def _options_by_rank(call: Call) -> set[object]:
     return {(ranks, option) for option in _options(call)}
 
 
-def _public_form(op: Any, calls: list[Call]) -> tuple[Any, str, str]:
+def _in_public_form(op: Any, calls: list[Call]) -> list[Call]:
     """OpInfo wraps many operators in lambdas. Prefer the public function, if it does the same."""
-    for path in (op.name, f"Tensor.{op.name}", f"ops.aten.{op.name}"):
+    name = op.name.removeprefix("torch.")
+    # Some wrappers only swap two arguments, to put first the one that has a gradient.
+    for path, swap in product((name, f"Tensor.{name}", f"ops.aten.{name}"), (False, True)):
         with suppress(Exception):
-            public = operator.attrgetter(path)(torch)
-            if public is op.op or all(_agrees(call, public) for call in calls):
-                return public, f"torch.{path}", ""
+            function = operator.attrgetter(path)(torch)
+            public = [
+                Call(
+                    function,
+                    (*c.args[1::-1], *c.args[2:]) if swap else c.args,
+                    c.kwargs,
+                    f"torch.{path}",
+                )
+                for c in calls
+            ]
+            if function is op.op or all(map(_agree, public, calls)):
+                return public
     lookup = (
         "from torch.testing._internal.common_methods_invocations import op_db\n\n"
         f"op = next(o.op for o in op_db if (o.name, o.variant_test_name) == "
         f"{(op.name, op.variant_test_name)!r})"
     )
-    return op.op, "op", lookup
+    return [replace(call, definitions=lookup) for call in calls]
 
 
-def _agrees(call: Call, public: Any) -> bool:
+def _agree(public: Call, wrapped: Call) -> bool:
     def seeded(*args: Any, **kwargs: Any) -> Any:
         torch.default_generator.manual_seed(42)  # as OpInfo's wrappers of random operators do
-        return public(*args, **kwargs)
+        return public.function(*args, **kwargs)
 
-    ours = Call(seeded, call.args, call.kwargs, "")
-    return difference(on_cpu(ours.run()), on_cpu(call.run())) is None
+    ours = replace(public, function=seeded)
+    return difference(on_cpu(ours.run()), on_cpu(wrapped.run())) is None

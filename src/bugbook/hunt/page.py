@@ -22,7 +22,7 @@ some may be known there already.
   `bugbook matrix SCRIPT --dry-gpus 2`.
 
 The reviews are model-labelled, and no maintainer has confirmed them. They judge {faults} of the
-{count} findings to be real faults.
+{count} findings to be real faults. Several findings can share one fault, as the reviews say.
 
 This page is generated. [Hunting](hunting.md#refreshing-the-findings) says how to refresh it."""
 
@@ -31,13 +31,9 @@ def review_of(finding: Finding) -> tuple[bool, str]:
     """Whether the review judges a stored finding to be a real fault, and its reasons."""
     for review in tomllib.loads(_REVIEWS.read_text(encoding="utf-8"))["review"]:
         subject = finding.op in review["ops"] and finding.detector == review["detector"]
-        if subject and all(review.get(k, v) == v for k, v in _traits(finding).items()):
+        if subject and review.get("evidence", finding.evidence) == finding.evidence:
             return review["fault"], " ".join(review["note"].split())
     return False, "Not reviewed."
-
-
-def _traits(finding: Finding) -> dict[str, str]:
-    return {"evidence": finding.evidence, "kind": finding.kind}
 
 
 def findings_page() -> str:

@@ -9,6 +9,7 @@ from bugbook import host
 from bugbook.errors import UsageError, unknown
 from bugbook.host import MIB
 from bugbook.isolate import dry
+from bugbook.isolate.dry.runtime import MAX_GPUS
 from bugbook.isolate.process import Limits
 
 DETECTORS = ("wrong-device", "large-index", "cpu-scalar", "negative-dim", "unwritten-output")
@@ -99,6 +100,8 @@ def tasks_for(detectors: Iterable[str], device: str, dry_gpus: int) -> tuple[Tas
     """Where each detector runs."""
     if device != CPU:
         return tuple(Task(name, device) for name in detectors)
+    if dry_gpus > MAX_GPUS:
+        raise UsageError(f"the number of dry GPUs must be from 1 to {MAX_GPUS}, not {dry_gpus}.")
     obstacle = dry.obstacle() if dry_gpus else None
     tasks = []
     for name in detectors:

@@ -283,6 +283,8 @@ def _names_read(source: str) -> Iterator[str]:
         raise NoSource(f"its source does not stand alone: {error.msg}") from error
     for table in tables:
         tables += table.get_children()
-        yield from (
-            s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()
-        )
+        # In a class body, `f = staticmethod(f)` reads the outer f.
+        in_class = isinstance(table, symtable.Class)
+        for symbol in table.get_symbols():
+            if symbol.is_referenced() and (in_class or symbol.is_global()):
+                yield symbol.get_name()

@@ -55,6 +55,7 @@ def probe(subject: Subject, job: Job, death: Death | None) -> Iterator[Message]:
         reason = str(error) if isinstance(error, CannotRun) else errors.headline(error)
         yield {"unloadable": reason}
         return
+    given_up = death.given_up if death else {}
     for number, (index, case) in enumerate(_cases(subject, calls, job)):
         task = job.tasks[index]
         if death and (number < death.case or (number == death.case and not death.symptom)):
@@ -64,8 +65,8 @@ def probe(subject: Subject, job: Job, death: Death | None) -> Iterator[Message]:
             ending = case
         elif death and number == death.case:
             ending = _after_death(subject, task, case, death)
-        elif reason := task.obstacle or (death and death.given_up.get(index)):
-            ending = _could_not_run(reason)
+        elif obstacle := task.obstacle or given_up.get(index):
+            ending = _could_not_run(obstacle)
         else:
             ending = _run(subject, task, case)
         yield {"task": index, **ending}

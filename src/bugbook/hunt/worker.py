@@ -41,7 +41,7 @@ def work(job: Job, folder: Path) -> Iterator[Message]:
         and any(task.place == DRY and not task.obstacle for task in job.tasks)
     ):
         with suppress(OSError):  # torch loads this large library on first use, in every fork
-            ctypes.CDLL(Path(torch.__file__).with_name("lib") / "libtorch_cuda_linalg.so")
+            ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cuda_linalg.so"))
     gc.freeze()  # or each fork's first collection would copy every page
     yield from supervise(mine, job)
 

@@ -46,10 +46,12 @@ def _places_to_flip(dims: Dims) -> list[tuple[int, ...]]:
 
 
 def _flip(dims: Dims, places: tuple[int, ...], rank: int) -> Dims:
+    flipped = [dims] if isinstance(dims, int) else list(dims)
+    for place in places:
+        flipped[place] += rank if flipped[place] < 0 else -rank
     if isinstance(dims, int):
-        return dims + rank if dims < 0 else dims - rank
-    flipped = [_flip(d, (), rank) if i in places else d for i, d in enumerate(dims)]
-    return flipped if isinstance(dims, list) else tuple(flipped)  # type: ignore[return-value]
+        return flipped[0]
+    return flipped if isinstance(dims, list) else tuple(flipped)
 
 
 def _probe(on_host: Call, place: str, slot: Slot, dims: Dims, places: tuple[int, ...]) -> None:
