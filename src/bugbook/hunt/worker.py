@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import json
+import os
 import pickle
 import sys
 from collections.abc import Iterator
@@ -47,8 +48,10 @@ def work(job: Job, folder: Path) -> Iterator[Message]:
 
 
 def _require_gpu(place: str) -> None:
-    # device_count asks NVML where it can, which leaves CUDA for the forks to start.
-    count = torch.cuda.device_count()
+    # Ask in a fork, because a process that has started CUDA cannot give it to its forks.
+    if (pid := os.fork()) == 0:
+        os._exit(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    count = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if int(place.partition(":")[2]) >= count:
         raise UsageError(f"there is no {place}: torch sees {count} GPUs. Try --dry-gpus 2.")
 
