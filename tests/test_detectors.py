@@ -26,6 +26,7 @@ from bugbook.hunt.detectors.dim_arguments import dim_arguments
 from bugbook.hunt.errors import is_internal
 from bugbook.hunt.launching import run_worker
 from bugbook.hunt.sweeping import hunt
+from bugbook.hunt.tally import coverage_of
 from bugbook.isolate import dry
 from bugbook.model import Evidence
 
@@ -70,7 +71,7 @@ WRONG, CRASH, DRY, REAL = Kind.WRONG_ANSWER, Kind.CRASH_ON_VALID, Evidence.DRY_G
         pytest.param("faulty_rsub", "wrong-device", WRONG, DRY, "cuda:1[2, 3]", marks=needs_dry),
         pytest.param("faulty_heaviside", "cpu-scalar", CRASH, DRY, "is on cpu", marks=needs_dry),
         pytest.param("faulty_permute", "negative-dim", CRASH, REAL, "SIGABRT", marks=needs_glibc),
-        pytest.param("faulty_lu", "unwritten-output", WRONG, REAL, "[2, 0, 0]", marks=needs_glibc),
+        pytest.param("faulty_lu", "unwritten-output", WRONG, REAL, "gives -1", marks=needs_glibc),
     ],
 )
 def test_a_reenactment_is_flagged_by_its_own_detector_alone(
@@ -97,9 +98,10 @@ def test_large_index_flags_the_mean_at_the_true_limit_and_passes_the_fix():
     job = plan.Job(
         plan.tasks_for(["large-index"], "cpu", 0), operators=examples, large_bytes=3 * 2**30
     )
-    report = hunt(job, workers=1)
-    assert [(f.op, f.kind) for f in report] == [("faulty", Kind.WRONG_ANSWER)]
-    coverage = report.coverage["large-index"]
+    _, faulty, fixed = run_worker(job)
+    assert [suspect["finding"]["kind"] for suspect in faulty["suspects"]] == [Kind.WRONG_ANSWER]
+    assert fixed["suspects"] == []
+    coverage = coverage_of("large-index", [faulty, fixed])
     assert coverage.cases == {"held": 1, "refused": 0, "failed": 1, "could-not-run": 2}
     assert "2^31 elements needs more memory" in next(iter(coverage.why_cases_could_not_run))
 

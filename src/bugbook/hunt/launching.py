@@ -28,7 +28,8 @@ _IMPORT_BYTES = 2048 * MIB  # what a process holds before a script's own work
 
 def run_worker(job: Job, listen: Callable[[Message], None] = lambda message: None) -> list[Message]:
     """All that the worker said. `listen` hears each message as it comes."""
-    env = _environment(job)
+    # glibc does not mark the blocks that it hands out from its per-thread cache.
+    env = _environment(job) | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
     if any(task.place == DRY and not task.obstacle for task in job.tasks):
         try:
             env |= dry.sweep_environment(job.dry_gpus)
