@@ -19,11 +19,11 @@ dependencies:
   - pillow>=10
   - platformdirs>=4
   - psutil>=5.9
-  - py-rattler>=0.18
+  - py-rattler>=0.30
   - pyflakes>=3.2
   - tomlkit>=0.13
   - tqdm>=4.66
-  - python-uv>=0.8
+  - python-uv>=0.13
   # make test, make lab
   - distributed>=2025.1
   - hypothesis>=6.100

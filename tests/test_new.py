@@ -176,6 +176,7 @@ def test_a_bug_that_only_another_release_has(new, shown, releases):
     assert [result.verdict for result in results] == ["different", "reproduced", "absent"]
     assert "## The releases" in headings()
     assert "fixed in 1.2.0" in shown("card")
+    assert "Already in 1.1.0" in shown("releases")
     Path("a/b/repro.py").write_text("import torch\nassert torch")
     assert "has changed since it was recorded" in shown("card", "releases")
 

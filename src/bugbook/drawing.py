@@ -19,7 +19,7 @@ from matplotlib.patches import FancyArrowPatch, Rectangle  # noqa: E402
 from PIL import Image  # noqa: E402
 
 # Okabe and Ito's palette, which most colour-blind readers can tell apart.
-RIGHT, WRONG, TORCH, WORKAROUND, OTHER = "#009E73", "#D55E00", "#0072B2", "#E69F00", "#CC79A7"
+RIGHT, WRONG, TORCH, OTHER = "#009E73", "#D55E00", "#0072B2", "#CC79A7"
 INK, GREY = "#222222", "#777777"
 WIDTH = 9.0
 _DPI = 140

@@ -63,7 +63,7 @@ def _run(arguments: argparse.Namespace) -> int:
             result.status,
             f"{result.verdict} ({result.evidence})" if result.verdict else "-",
             f"{result.reenactment} (reenacted)" if result.reenactment else "-",
-            result.error or _obstacle(result.verdict, result.detail),
+            result.error or _caveat(result.verdict, result.detail),
         )
         for result in results
     ]
@@ -74,5 +74,8 @@ def _run(arguments: argparse.Namespace) -> int:
     return int(any(result.error for result in results))
 
 
-def _obstacle(verdict: str | None, detail: str | None) -> str:
-    return (detail or "").partition(" (")[0] if verdict in ("cannot-run", "different") else ""
+def _caveat(verdict: str | None, detail: str | None) -> str:
+    """The detail, where the verdict alone would mislead or say too little."""
+    if not detail or verdict == "reproduced" or detail.endswith("and passed"):
+        return ""
+    return detail.partition(" (")[0]

@@ -1,7 +1,6 @@
 """Plots of time and peak memory against size."""
 
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,15 +14,14 @@ from bugbook.measure import units
 from bugbook.measure.sweep import Point
 from bugbook.report import display
 
-# A candidate's first word gives its colour, so that each role looks the same in every notebook.
-_COLOURS = {
-    "fix": drawing.RIGHT,
-    "torch": drawing.TORCH,
-    "workaround": drawing.WORKAROUND,
-    "faulty": drawing.WRONG,
+# A candidate's first word is its role, which looks the same in every notebook. Hollow markers of
+# different sizes stay visible where curves coincide.
+_LOOKS = {
+    "fix": (drawing.RIGHT, "o", 11),
+    "torch": (drawing.TORCH, "s", 7),
+    "workaround": (drawing.OTHER, "^", 5),
+    "faulty": (drawing.WRONG, "x", 8),
 }
-# Hollow markers of shrinking size stay visible where curves coincide.
-_MARKERS = (("o", 11), ("s", 7), ("^", 5), ("x", 5), ("+", 5))
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Cost:
 
     def time(self) -> Picture:
         baseline = next(name for name in self.curves if _role(name) == "torch")
-        with drawing.canvas(4.0) as figure:
+        with drawing.canvas(3.9) as figure:
             absolute, relative = figure.subplots(1, 2)
             for name, points in self.curves.items():
                 self._band(absolute, name, [1.0] * len(points))
@@ -48,29 +46,25 @@ class Cost:
             relative.yaxis.set_major_formatter(_times)
             for axes in (absolute, relative):
                 axes.yaxis.set_minor_locator(ticker.NullLocator())
-            figure.legend(*absolute.get_legend_handles_labels(), loc="outside upper left", ncols=2)
             repeats = len(self.curves[baseline][0].seconds)
             spread = f"Median of {repeats} timings; bands run from fastest to slowest"
             return self._finish(figure, "time per call against input size", spread)
 
     def memory(self) -> Picture:
-        with drawing.canvas(3.6) as figure:
-            axes = figure.subplots()
+        with drawing.canvas(3.9) as figure:
+            absolute, relative = figure.subplots(1, 2)
             for name, points in self.curves.items():
-                peaks = [point.peak_bytes for point in points]
-                axes.plot([point.input_bytes for point in points], peaks, **self._style(name))
-            sizes = [point.input_bytes for point in points]
-            axes.plot(sizes, sizes, ":", color=drawing.GREY, label="the input's size", zorder=0)
-            self._frame(axes, "Peak memory of one call, its result included", "memory")
-            least = min(point.peak_bytes for points in self.curves.values() for point in points)
-            if least:
-                axes.set_yscale("log", base=32)
-            else:
-                axes.set_yscale("symlog", base=32, linthresh=1)
-                axes.set_ylim(bottom=-0.5)
-            axes.yaxis.set_major_formatter(lambda count, _: units.size(count))
-            axes.yaxis.set_minor_locator(ticker.NullLocator())
-            figure.legend(loc="outside upper left", ncols=2)
+                sizes, style = [point.input_bytes for point in points], self._style(name)
+                absolute.plot(sizes, [point.peak_bytes for point in points], **style)
+                relative.plot(sizes, [p.peak_bytes / p.input_bytes for p in points], **style)
+            self._frame(absolute, "Peak memory, the result included", "memory")
+            self._frame(relative, "Against the input's size", "peak / input size")
+            absolute.set_yscale("symlog", base=2, linthresh=1)  # a peak may be 0
+            absolute.yaxis.get_major_locator().set_params(numticks=7)
+            absolute.yaxis.set_major_formatter(lambda count, _: units.size(count))
+            top = max(1.1, 1.05 * relative.get_ylim()[1])
+            relative.set_ylim(-0.05 * top, top)
+            relative.yaxis.set_major_formatter("{x:g}×")
             spread = "Exact counts from the allocator, so there is no spread"
             return self._finish(figure, "peak memory against input size", spread)
 
@@ -99,12 +93,10 @@ class Cost:
         axes.fill_between(sizes, low, high, color=style["color"], alpha=0.15, lw=0)
 
     def _style(self, name: str) -> dict[str, Any]:
-        earlier = list(itertools.takewhile(lambda other: other != name, self.curves))
-        marker, size = _MARKERS[len(earlier) % len(_MARKERS)]
+        colour, marker, size = _LOOKS[_role(name)]
         return {
             "label": name,
-            "color": _COLOURS.get(_role(name), drawing.OTHER),
-            "linestyle": "--" if _role(name) in map(_role, earlier) else "-",
+            "color": colour,
             "marker": marker,
             "markersize": size,
             "markerfacecolor": "none",
@@ -120,6 +112,8 @@ class Cost:
         axes.grid()
 
     def _finish(self, figure: Any, alt: str, spread: str) -> Picture:
+        legend = figure.axes[0].get_legend_handles_labels()
+        figure.legend(*legend, loc="outside upper left", ncols=4, columnspacing=1.2)
         points = {name: list(map(dataclasses.asdict, ps)) for name, ps in self.curves.items()}
         evidence = f"Evidence: real. {self.hardware}.\n{spread}."
         return drawing.finish(figure, alt, evidence, hardware=self.hardware, points=points)

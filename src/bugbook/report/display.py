@@ -41,6 +41,12 @@ def describe(outcome: Outcome, where: str) -> str:
     return "\n\n".join(lines)
 
 
+def headline(outcome: Outcome) -> str:
+    """The reason for `cannot-run` without the error that it was read from."""
+    cannot_run = outcome.verdict is Verdict.CANNOT_RUN
+    return outcome.detail.partition(" (")[0] if cannot_run else outcome.detail
+
+
 def _shortened(text: str, most: int = 6000) -> str:
     if len(text) <= most:
         return text

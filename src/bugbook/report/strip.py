@@ -9,12 +9,13 @@ from bugbook.drawing import Picture
 from bugbook.model import Verdict
 from bugbook.releases.history import Record
 from bugbook.releases.summary import spans
+from bugbook.report import display
 
 _PER_ROW = 13
 _LOOKS = {
     Verdict.REPRODUCED: (drawing.WRONG, "✗"),
     Verdict.ABSENT: (drawing.RIGHT, "✓"),
-    Verdict.DIFFERENT: (drawing.WORKAROUND, "≠"),
+    Verdict.DIFFERENT: (drawing.OTHER, "≠"),
     Verdict.CANNOT_RUN: (drawing.GREY, "–"),
 }
 
@@ -58,8 +59,9 @@ def describe(record: Record) -> str:
     reasons: dict[str, list[str]] = {}
     for result in record.results:
         if result.release in summary.undecided:
-            reasons.setdefault(f"{result.verdict}: {result.detail}", []).append(result.release)
+            reason = display.headline(result.outcome)
+            reasons.setdefault(f"{result.verdict}: {reason}", []).append(result.release)
     every = [result.release for result in record.results]
     for reason, releases in reasons.items():
-        lines.append(f"- {markup.escape(spans(releases, every))}, {markup.escape(reason)}")
+        lines.append(f"- {markup.escape(spans(releases, every))}, {markup.escape(reason)}.")
     return "\n".join(lines).strip()

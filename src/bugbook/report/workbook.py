@@ -48,6 +48,8 @@ class Workbook:
         self.bug = catalog.load(bug) if isinstance(bug, Path) else catalog.find(bug)
         self.parameters, self.machine = choose_machine(**given)
         self.device = self.machine.device
+        if self.machine.gpus:  # some of torch's own operators launch on the current GPU
+            torch.cuda.set_device(self.device)
         self._history = history.load(self.bug.folder)
 
     # The repro
@@ -62,7 +64,7 @@ class Workbook:
         bug, outcome = self.bug, self.outcome
         verdict = f"**{outcome.verdict}** (evidence: {outcome.evidence})"
         if outcome.verdict is Verdict.CANNOT_RUN:
-            verdict += f": {markup.escape(outcome.detail.partition(' (')[0])}"
+            verdict += f": {markup.escape(display.headline(outcome))}"
         rows = {
             "Fault": markup.escape(bug.fault),
             "Upstream": ", ".join(markup.link(*link) for link in bug.links.items()),

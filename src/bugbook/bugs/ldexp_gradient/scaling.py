@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bugbook.ops.route import launching_on
+
 Gradient = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -21,7 +23,8 @@ class _Scale(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, exponent: Tensor, gradient: Gradient) -> Tensor:
         ctx.gradient = gradient
         ctx.save_for_backward(exponent)
-        return torch.ldexp(*torch.broadcast_tensors(x, exponent))  # its values were always right
+        with launching_on(x.device):  # torch.ldexp has right values, but no device guard
+            return torch.ldexp(*torch.broadcast_tensors(x, exponent))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:

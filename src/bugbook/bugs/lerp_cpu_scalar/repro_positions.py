@@ -1,12 +1,11 @@
-"""Print what lerp does with a CPU scalar in each of its three positions."""
+"""Print what lerp does with a CPU scalar in each position, for both kinds of weight."""
 
 import torch
 
-for position, name in enumerate(("start", "end", "weight")):
-    operands = [torch.ones(3, device="cuda") for _ in range(3)]
-    operands[position] = torch.tensor(0.5)
+x, scalar = torch.ones(3, device="cuda"), torch.tensor(0.5)
+for call in ("scalar, x, 0.5", "x, scalar, 0.5", "scalar, x, x", "x, scalar, x", "x, x, scalar"):
     try:
-        torch.lerp(*operands)
-        print(name, "carried")
+        torch.lerp(*({"x": x, "scalar": scalar, "0.5": 0.5}[name] for name in call.split(", ")))
+        print(call, "carried")
     except RuntimeError as error:
-        print(name, "asserts" if "INTERNAL ASSERT" in str(error) else "refused")
+        print(call, "asserts" if "INTERNAL ASSERT" in str(error) else "refused")
