@@ -160,7 +160,9 @@ def _in_forks(example: Call, tasks: list[Task], why: str) -> Run:
     )
     name = example.expression
     note = f"# Run this where {name} is defined. It is not repeated here: {why}."
-    example = replace(example, definitions=note)
+    registered = isinstance(example.function, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    expression = f"torch.ops.{example.function}" if registered else name
+    example = replace(example, expression=expression, definitions=note)
     job = Job(tuple(placed), large_bytes=plan.large_budget())
     (result,) = supervise([Subject(name, name, lambda: [example])], job)
     if result["suspects"]:  # no script can confirm them, so a second fork must
