@@ -92,11 +92,13 @@ def test_the_fixes_are_exercised_and_pass(report):
 
 
 @pytest.mark.skipif(host.free_memory() < 6 * 2**30, reason="needs 6 GiB of free memory")
-def test_large_index_flags_the_mean_at_the_true_limit_and_passes_the_fix():
-    x = torch.tensor([-1.0, 0.0, 1.0])  # whose own mean would hide the fault
+@pytest.mark.parametrize(("dtype", "gib"), [(torch.complex64, 3), (torch.float32, 1)], ids=str)
+def test_large_index_flags_the_mean_at_the_true_limit_and_passes_the_fix(dtype, gib):
+    """The second input fits only as pages of zeros."""
+    x = torch.tensor([-1.0, 0.0, 1.0], dtype=dtype)  # whose own mean would hide the fault
     examples = operators(faulty=call(faulty_mean.split_mean, x), fixed=call(fixed_mean.mean, x))
     job = plan.Job(
-        plan.tasks_for(["large-index"], "cpu", 0), operators=examples, large_bytes=3 * 2**30
+        plan.tasks_for(["large-index"], "cpu", 0), operators=examples, large_bytes=gib * 2**30
     )
     _, faulty, fixed = run_worker(job)
     assert [suspect["finding"]["kind"] for suspect in faulty["suspects"]] == [Kind.WRONG_ANSWER]

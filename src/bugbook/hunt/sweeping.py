@@ -25,10 +25,13 @@ _OPERATORS_PER_WORKER = 20  # fewer are not worth another import of OpInfo
 _SHARDS_ON_A_CLUSTER = 16
 
 
-def sweep(detector: str, ops: str | Iterable[str], *, device: str = "cpu") -> Report:
+def sweep(
+    detector: str, ops: str | Iterable[str], *, device: str = "cpu", most_bytes: int = 2**30
+) -> Report:
     """Run one detector on a few of torch's operators, given by their OpInfo names.
 
     A detector that needs a GPU gets dry ones, unless `device` names a real one.
+    `most_bytes` is the budget of large-index.
     """
     (detector,) = plan.choose_detectors([detector])
     names = (ops,) if isinstance(ops, str) else tuple(ops)
@@ -36,7 +39,7 @@ def sweep(detector: str, ops: str | Iterable[str], *, device: str = "cpu") -> Re
         raise UsageError("name at least one operator; `bugbook hunt` sweeps them all.")
     dry_gpus = plan.GPUS_NEEDED.get(detector, 0)
     tasks = plan.tasks_for([detector], plan.parse_device(device), dry_gpus)
-    job = Job(tasks, names, dry_gpus=dry_gpus, large_bytes=plan.large_budget())
+    job = Job(tasks, names, dry_gpus=dry_gpus, large_bytes=min(most_bytes, plan.large_budget()))
     return hunt(job, workers=plan.default_workers([detector]))
 
 

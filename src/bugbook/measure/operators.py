@@ -15,7 +15,7 @@ class Product:
     right: tuple[int, ...]
 
 
-def profiled(call: Callable[[], object], **options: bool) -> list[Any]:
+def profiled(call: Callable[[], object], **options: Any) -> list[Any]:
     """The profiler's events, in the order of their starts."""
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     with torch.autograd.profiler.profile(use_kineto=True, **options) as profile:

@@ -14,8 +14,8 @@ def gradients(exponents: Tensor, *, faulty: Tensor, fix: Tensor) -> Picture:
         above.plot(exponents, fix, color=RIGHT, lw=2, label="fix")
         positive = faulty > 0
         dots = {"color": WRONG, "marker": "o", "markersize": 4.5, "linestyle": "none"}
-        above.plot(exponents[positive], faulty[positive], label="faulty", **dots)  # type: ignore[arg-type]
-        below.plot(exponents[~positive], faulty[~positive].sign(), **dots)  # type: ignore[arg-type]
+        above.plot(exponents[positive], faulty[positive], label="faulty", **dots)
+        below.plot(exponents[~positive], faulty[~positive].sign(), **dots)
         right = exponents[faulty == fix]
         low, high = int(right.min()), int(right.max())
         for axes in (above, below):

@@ -33,6 +33,6 @@ def how_far(*results: Result) -> Picture:
                 box(axes, (x, y), (2.4, 0.7), text, colour, size=9.5)
         return drawing.finish(
             figure,
-            "the checks let a CPU scalar through in two steps, and only a weight reaches the kernel",
+            "the checks admit a CPU scalar in two steps, and only a weight reaches the kernel",
             "Evidence: dry-gpu. x is on the GPU, and scalar is a 0-dim tensor on the CPU.",
         )

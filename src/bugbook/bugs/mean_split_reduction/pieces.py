@@ -26,7 +26,7 @@ def split(piece: Piece, reduced: Sequence[int], limit: int = INT32_MAX) -> Itera
     if fits(x, limit):
         yield piece
         return
-    dim = max(range(x.ndim), key=lambda d: ((x.size(d) - 1) * x.stride(d), x.size(d)))
+    dim = max(range(x.ndim), key=lambda d: ((x.shape[d] - 1) * x.stride()[d], x.shape[d]))
     middle = [x.size(dim) // 2]
     first, second = (replace(piece, source=half) for half in x.tensor_split(middle, dim))
     if dim in reduced:  # both halves land in the same output

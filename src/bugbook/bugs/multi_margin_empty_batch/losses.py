@@ -14,5 +14,5 @@ def per_sample(
         raise RuntimeError(f"scores {list(scores.shape)} and targets {list(targets.shape)} differ")
     rows, right = torch.atleast_2d(scores), targets.reshape(-1, 1)
     hinges = (margin - rows.gather(1, right) + rows).relu().scatter(1, right, 0)
-    losses = (hinges if p == 1 else hinges.square()).mean(1).view(targets.shape)
+    losses: Tensor = (hinges if p == 1 else hinges.square()).mean(1).view(targets.shape)
     return losses if weight is None else losses * weight[targets]

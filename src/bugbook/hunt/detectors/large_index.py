@@ -3,6 +3,7 @@
 How the pieces' results combine is learnt from the operator itself, on a small input.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -44,6 +45,7 @@ class _Growth:
     dim: int
     grown: tuple[int, ...]
     in_elements: bool  # or else in bytes
+    sparse: bool = False  # zeros, but for the end of each piece
 
     def period_source(self, index: int) -> str:
         """Source for `_PERIOD` slices. Floats are positive, so that sums do not cancel."""
@@ -56,6 +58,8 @@ class _Growth:
 
     def input_lines(self, length: int, device: str) -> list[str]:
         lines = ["torch.manual_seed(0)", *self.call.on(device).input_lines()]
+        if self.sparse:
+            return [*lines, "import mmap", *self._sparse_lines(length)]
         for index in self.grown:
             times = [1] * self.call.tensors[index].ndim
             times[self.dim] = -(-length // _PERIOD)
@@ -63,6 +67,17 @@ class _Growth:
             source = f"{self.period_source(index)}{moved}.repeat({times})"
             lines[1 + index] = f"arg{index} = {source}.narrow({self.dim}, 0, {length}).contiguous()"
         return lines
+
+    def _sparse_lines(self, length: int) -> Iterator[str]:
+        """Pages that are only read take no memory. The values are scaled to keep their mean."""
+        for index in self.grown:
+            tensor = self.call.tensors[index]
+            shape = [length if d == self.dim else n for d, n in enumerate(tensor.shape)]
+            pages = f"mmap.mmap(-1, {math.prod(shape) * tensor.itemsize}, mmap.MAP_PRIVATE)"
+            values = f"{self.period_source(index)}.select({self.dim}, 0) * {length // PIECES}"
+            yield f"arg{index} = torch.frombuffer({pages}, dtype={tensor.dtype}).view({shape})"
+            yield f"for piece in arg{index}.chunk({PIECES}, {self.dim}):"
+            yield f"    piece.select({self.dim}, -1).copy_({values})"
 
     def inputs(self, length: int, device: str) -> list[Tensor]:
         """Made by the script's own lines, so that the two cannot drift apart."""
@@ -113,6 +128,10 @@ def _probe(growth: _Growth, place: str, memory_bytes: int) -> None:
     require_example(growth.call, growth.call.on(place))
     screened = runs(growth.call)
     growth, rule, need = _learn(growth, "cpu" if screened else place)
+    grown = [growth.call.tensors[index] for index in growth.grown]
+    wide = all(t.dtype in (torch.float32, torch.float64) for t in grown)
+    if need > memory_bytes and place == "cpu" and wide and isinstance(rule, str):
+        growth, need = replace(growth, sparse=True), 2 * need // PIECES
     if need > memory_bytes:
         past = "elements" if growth.in_elements else "bytes"
         budget = f"the budget of {memory_bytes // MIB} MiB"
