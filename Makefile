@@ -26,8 +26,10 @@ run: $(call installed,test)
 	@$(PY) -m bugbook run $(ARGS); status=$$?; \
 	if [ $$status -le 1 ]; then $(PY) -m bugbook site || exit; fi; exit $$status
 
+# Two processes where xdist is installed, but never two on one GPU.
+IN_PARALLEL = ! command -v nvidia-smi >/dev/null && $(PY) -c 'import xdist' 2>/dev/null
 test: $(call installed,test)
-	$(PY) -m pytest $(ARGS)
+	@if $(IN_PARALLEL); then set -- -n 2 --dist loadscope; fi; $(PY) -m pytest "$$@" $(ARGS)
 
 test-releases: $(call installed,test)
 	$(PY) -m pytest tests/releases $(ARGS)

@@ -29,6 +29,7 @@ dependencies:
   - hypothesis>=6.100
   - nbval>=0.11
   - pytest>=8
+  - pytest-xdist
   - jupyterlab>=4
   - make
   - pip

@@ -1,5 +1,7 @@
 """Check a request to run notebooks, run them, and store what comes back."""
 
+import os
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -7,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bugbook import catalog, parameters
+from bugbook import catalog, host, parameters
 from bugbook.batch.execute import NotebookJob, execute
 from bugbook.errors import UsageError
 from bugbook.files import prepare_folder, write_whole
@@ -19,6 +21,7 @@ from bugbook.report import notebooks, results
 from bugbook.report.results import RunResult
 
 DEFAULT_SECONDS = 900.0
+_BYTES_FOR_TWO = 6 * 2**30
 _REPORT_FILES = ("bug.toml", "history.json", "repro*.py")
 _PROBE = """
 import sys
@@ -37,7 +40,7 @@ def run_notebooks(
     out: Path,
     *,
     seconds: float = DEFAULT_SECONDS,
-    workers: int = 1,
+    workers: int | None = None,
     scheduler: str | None = None,
 ) -> list[RunResult]:
     checked = parameters.parse(given)
@@ -50,7 +53,7 @@ def run_notebooks(
     prepare_folder(out)
     results.load(out)  # refuse now a results.json that could not be added to
 
-    finished = {}
+    finished, workers = {}, workers or _default_workers(checked)
     for job, (notebook, result) in run_jobs(execute, jobs, workers=workers, scheduler=scheduler):
         write_whole(out / f"{job.id}.ipynb", notebooks.to_text(notebook))
         results.store(out, result)
@@ -58,6 +61,13 @@ def run_notebooks(
         ending = f"failed: {result.error}" if result.error else f"done in {result.seconds} s"
         tqdm.write(f"[{len(finished)}/{len(jobs)}] {job.id}: {ending}", file=sys.stderr)
     return [finished[job.id] for job in jobs]
+
+
+def _default_workers(checked: Parameters) -> int:
+    """Much of a notebook's time is waiting for a child to import torch, so two overlap well."""
+    may_use_gpu = checked.device != "cpu" and shutil.which("nvidia-smi")
+    roomy = host.free_memory() >= _BYTES_FOR_TWO and (os.cpu_count() or 1) >= 2
+    return 2 if roomy and not may_use_gpu else 1
 
 
 def job_for(chapter: Chapter, injected: Mapping[str, object], seconds: float) -> NotebookJob:

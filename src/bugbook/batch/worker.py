@@ -18,6 +18,22 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 
+class Turns:
+    """Lets a cell have the machine to itself, among all the workers on it."""
+
+    def __init__(self) -> None:
+        self._machine, self._queue = (
+            Path(tempfile.gettempdir(), f"bugbook-{os.getuid()}-{name}.lock").open("a")  # noqa: SIM115
+            for name in ("machine", "queue")
+        )
+
+    def take(self, *, alone: bool) -> None:
+        fcntl.flock(self._machine, fcntl.LOCK_UN)
+        fcntl.flock(self._queue, fcntl.LOCK_EX)  # or the others' cells could overtake for ever
+        fcntl.flock(self._machine, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(self._queue, fcntl.LOCK_UN)
+
+
 def main(source: str, output: str, parameters: str) -> None:
     # With no kernel folders, "python3" can only mean this interpreter.
     kernel = AsyncKernelManager(
@@ -27,30 +43,28 @@ def main(source: str, output: str, parameters: str) -> None:
         ip="kernel",  # relative, because a socket's path may be only about 100 bytes long
         connection_file="kernel.json",
     )
-    with Path(tempfile.gettempdir(), f"bugbook-{os.getuid()}.lock").open("a") as machine:
+    turns = Turns()
 
-        def before_cell(cell: NotebookNode, cell_index: int) -> None:
-            # A cell tagged "timing" waits until every other notebook is idle, and keeps them so.
-            alone = "timing" in cell.metadata.get("tags", ())
-            fcntl.flock(machine, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-            print(flush=True)
+    def before_cell(cell: NotebookNode, cell_index: int) -> None:
+        turns.take(alone="timing" in cell.metadata.get("tags", ()))
+        print(flush=True)
 
-        fcntl.flock(machine, fcntl.LOCK_SH)
-        try:
-            with suppress(papermill.PapermillExecutionError):  # it is in the notebook
-                papermill.execute_notebook(
-                    source,
-                    output,
-                    json.loads(parameters),
-                    kernel_name="python3",
-                    language="python",
-                    progress_bar=False,
-                    km=kernel,
-                    on_cell_execute=before_cell,
-                    record_timing=False,
-                )
-        except DeadKernelError:
-            sys.exit("the kernel died, from a crash or for lack of memory")
+    turns.take(alone=False)
+    try:
+        with suppress(papermill.PapermillExecutionError):  # it is in the notebook
+            papermill.execute_notebook(
+                source,
+                output,
+                json.loads(parameters),
+                kernel_name="python3",
+                language="python",
+                progress_bar=False,
+                km=kernel,
+                on_cell_execute=before_cell,
+                record_timing=False,
+            )
+    except DeadKernelError:
+        sys.exit("the kernel died, from a crash or for lack of memory")
 
 
 if __name__ == "__main__":

@@ -24,13 +24,12 @@ def seconds(text: str) -> float:
     return value
 
 
-def add_job_options(parser: argparse.ArgumentParser, default_jobs: int | None) -> None:
+def add_job_options(parser: argparse.ArgumentParser, default: str = "one per core") -> None:
     parser.add_argument(
         "--jobs",
         type=count,
-        default=default_jobs,
         metavar="N",
-        help=f"jobs to run at once (default: {default_jobs or 'one per core'})",
+        help=f"jobs to run at once (default: {default})",
     )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="give the jobs to a Dask cluster")
 

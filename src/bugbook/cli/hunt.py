@@ -25,7 +25,7 @@ def add_parser(commands: Commands) -> None:
     add("--memory", type=count, metavar="MIB", help="large-index's budget (default: up to 8192)")
     add("--out", type=Path, metavar="DIR", help="write findings.json, findings.md and the repros")
     add("--json", action="store_true", help="print JSON instead of text")
-    add_job_options(parser, default_jobs=None)
+    add_job_options(parser)
     parser.set_defaults(handler=_hunt)
 
 

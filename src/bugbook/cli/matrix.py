@@ -21,7 +21,7 @@ def add_parser(commands: Commands) -> None:
     add("--fresh", action="store_true", help="import torch anew for every script")
     add("--record", action="store_true", help="write the results to the bug's history.json")
     add("--json", action="store_true", help="print JSON instead of tables")
-    add_job_options(parser, default_jobs=None)
+    add_job_options(parser)
     parser.set_defaults(handler=_matrix)
 
 

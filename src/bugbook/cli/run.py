@@ -36,7 +36,7 @@ def add_parser(commands: Commands) -> None:
         metavar="SECONDS",
         help="for each notebook (default: 900)",
     )
-    add_job_options(parser, default_jobs=1)
+    add_job_options(parser, default="2, or 1 with a GPU or little memory")
     parser.set_defaults(handler=_run)
 
 

@@ -59,8 +59,11 @@ class Cost:
                 relative.plot(sizes, [p.peak_bytes / p.input_bytes for p in points], **style)
             self._frame(absolute, "Peak memory, the result included", "memory")
             self._frame(relative, "Against the input's size", "peak / input size")
-            absolute.set_yscale("symlog", base=2, linthresh=1)  # a peak may be 0
-            absolute.yaxis.get_major_locator().set_params(numticks=7)
+            peaks = [point.peak_bytes for points in self.curves.values() for point in points]
+            absolute.set_yscale("log", base=2)
+            absolute.set_ylim(max(min(peaks), 1) / 3, max(*peaks, 1) * 3)
+            absolute.yaxis.set_major_locator(ticker.LogLocator(base=2, numticks=7))
+            absolute.yaxis.set_minor_locator(ticker.NullLocator())
             absolute.yaxis.set_major_formatter(lambda count, _: units.size(count))
             top = max(1.1, 1.05 * relative.get_ylim()[1])
             relative.set_ylim(-0.05 * top, top)
@@ -106,7 +109,7 @@ class Cost:
     def _frame(axes: Axes, title: str, quantity: str) -> None:
         axes.set(title=title, xlabel="input size", ylabel=quantity)
         axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_locator(ticker.LogLocator(base=2, numticks=6))
+        axes.xaxis.set_major_locator(ticker.LogLocator(base=2, numticks=5))
         axes.xaxis.set_minor_locator(ticker.NullLocator())
         axes.xaxis.set_major_formatter(lambda count, _: units.size(count))
         axes.grid()

@@ -8,6 +8,7 @@ from IPython.display import display
 
 from bugbook import markup
 from bugbook.model import Outcome, Verdict
+from bugbook.releases.batch import KEPT_CHARACTERS, trim
 
 _MEANINGS = {
     Verdict.REPRODUCED: "it failed as the bug does",
@@ -27,17 +28,21 @@ def fixed(markdown: str, plain: str | None = None) -> None:
     display({"text/markdown": markdown, "text/plain": plain or markdown}, raw=True)
 
 
-def describe(outcome: Outcome, where: str) -> str:
-    """`where` is Markdown."""
-    meaning = _MEANINGS[outcome.verdict]
-    lines = [f"**{outcome.verdict}**: {meaning}. *Evidence: {outcome.evidence}; {where}.*"]
+def describe(outcome: Outcome, where: str, *, only_prints: bool = False) -> str:
+    """`where` is Markdown. A script that only prints has not passed anything by ending."""
+    verdict = f"**{outcome.verdict}**: {_MEANINGS[outcome.verdict]}"
+    if only_prints and outcome.verdict is Verdict.ABSENT:
+        verdict = "It ran to the end"
+    lines = [f"{verdict}. *Evidence: {outcome.evidence}; {where}.*"]
     printed = (outcome.stdout + outcome.stderr).strip()
     if outcome.verdict is Verdict.CANNOT_RUN:
         printed = outcome.detail
     elif outcome.verdict is not Verdict.ABSENT and outcome.detail not in printed:
-        printed = f"{printed}\n{outcome.detail}".strip()  # a signal or a timeout prints nothing
+        # A signal or a timeout does not name itself. Its detail repeats the last words printed.
+        printed = printed.removesuffix(outcome.detail.partition(": ")[2]).rstrip()
+        printed = f"{printed}\n{outcome.detail}".strip()
     if printed:
-        lines.append(markup.fence(_shortened(printed)))
+        lines.append(markup.fence(trim(printed, KEPT_CHARACTERS, "\n")))
     return "\n\n".join(lines)
 
 
@@ -45,9 +50,3 @@ def headline(outcome: Outcome) -> str:
     """The reason for `cannot-run` without the error that it was read from."""
     cannot_run = outcome.verdict is Verdict.CANNOT_RUN
     return outcome.detail.partition(" (")[0] if cannot_run else outcome.detail
-
-
-def _shortened(text: str, most: int = 6000) -> str:
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"

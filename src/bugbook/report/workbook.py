@@ -1,7 +1,6 @@
 """The object through which a notebook runs its repro, shows its sources and measures its fix."""
 
 import ast
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -22,7 +21,7 @@ from bugbook.model import Evidence, Outcome, Signature, Verdict
 from bugbook.ops import route
 from bugbook.releases import history
 from bugbook.releases.result import Result
-from bugbook.releases.targets import read_script
+from bugbook.releases.targets import read_script, resolve
 from bugbook.report import display, sources, strip
 from bugbook.report.cost import Cost
 
@@ -107,8 +106,12 @@ class Workbook:
     def run_script(self, script: str) -> Outcome:
         """Run another script from the bug's folder, and show what it printed."""
         outcome = run_script(read_script(self.bug.folder / script), Signature(), Evidence.REAL)
-        display.note(display.describe(outcome, markup.escape(f"torch {torch.__version__}")))
+        display.note(self._describe(script, outcome, markup.escape(f"torch {torch.__version__}")))
         return outcome
+
+    def _describe(self, script: str, outcome: Outcome, where: str) -> str:
+        only_prints = resolve(str(self.bug.folder / script)).checks_nothing
+        return display.describe(outcome, where, only_prints=only_prints)
 
     # The reenactment
 
@@ -131,7 +134,7 @@ class Workbook:
         """For a reenactment that takes its process down."""
         outcome = run_script(source, self.bug.reenactment, Evidence.REENACTED)
         assert outcome.verdict is Verdict.REPRODUCED, f"{outcome.verdict}: {outcome.detail}"
-        self._show_reenacted(dataclasses.replace(outcome, stderr=""))
+        self._show_reenacted(outcome)
 
     def _show_reenacted(self, outcome: Outcome) -> None:
         where = "our faulty version, not PyTorch"
@@ -199,7 +202,7 @@ class Workbook:
     def show_recorded(self, version: str, script: str = "repro.py") -> None:
         result = self.recorded(version, script)
         where = markup.escape(f"torch {result.torch}, recorded on {self._record_of(script).date}")
-        display.fixed(display.describe(result.outcome, where))
+        display.fixed(self._describe(script, result.outcome, where))
 
     def _record_of(self, script: str) -> history.Record:
         reason = history.stale(self.bug.folder).get(script)

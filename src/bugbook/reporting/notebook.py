@@ -16,7 +16,6 @@ from bugbook.isolate.script import run_script
 from bugbook.measure import units
 from bugbook.model import Evidence, Outcome, Symptom, Verdict
 from bugbook.releases import history, targets, text
-from bugbook.releases.batch import KEPT_CHARACTERS, trim
 from bugbook.report import display
 from bugbook.report.workbook import Workbook
 from bugbook.reporting import caveats, privacy, usage
@@ -62,7 +61,8 @@ class Report:
         else:
             outcome, where = self._outcome(), machine.name
         where = markup.escape(f"torch {torch.__version__}, {where}")
-        parts = [self._describe(outcome, where), *caveats.of(self._target, outcome)]
+        words = display.describe(outcome, where, only_prints=self._only_prints)
+        parts = [words, *caveats.of(self._target, outcome)]
         needed = self._book.bug.gpus
         if not dry_gpus and outcome.verdict is Verdict.CANNOT_RUN and needed > len(machine.gpus):
             parts.append(
@@ -97,13 +97,6 @@ class Report:
         }
         cells = [(name, markup.escape(value)) for name, value in rows.items()]
         display.note(markup.table(["Part", "In this run"], cells))
-
-    def _describe(self, outcome: Outcome, where: str) -> str:
-        if not (self._only_prints and outcome.verdict is Verdict.ABSENT):
-            return display.describe(outcome, where)
-        printed = trim((outcome.stdout + outcome.stderr).strip(), KEPT_CHARACTERS, "\n")
-        ending = f"It ran to the end (evidence: {outcome.evidence}; {where})."
-        return f"{ending}\n\n{markup.fence(printed)}" if printed else ending
 
     def _outcome(self) -> Outcome:
         if not self._ran:
