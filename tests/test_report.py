@@ -81,7 +81,8 @@ def test_the_site_is_whole_and_needs_no_network(tmp_path):
     assert [a["href"] for a in index.select(".index a")] == [
         f"{chapter.id}.html" for chapter in catalog.chapters()
     ]
-    assert len(index.select(".index td:nth-child(3) .badge")) == len(catalog.all_bugs())
+    assert len(index.select(".index td:nth-child(3):has(.badge)")) == len(catalog.all_bugs())
+    assert "evidence: dry-gpu" in index.select_one(".index").get_text()
     for path in tmp_path.iterdir():
         page = BeautifulSoup(path.read_text(), "html.parser")
         assert not page("script")

@@ -61,13 +61,15 @@ def _run(arguments: argparse.Namespace) -> int:
         (
             result.id,
             result.status,
-            f"{result.verdict} ({result.evidence})" if result.verdict else "-",
-            f"{result.reenactment} (reenacted)" if result.reenactment else "-",
+            result.verdict or "-",
+            result.dry_verdict or "-",
+            result.reenactment or "-",
             result.error or _caveat(result.verdict, result.detail),
         )
         for result in results
     ]
-    print_table(["ID", "NOTEBOOK", "REPRO", "REENACTMENT", "WHY"], rows)
+    print("The repro's verdict, by evidence:")
+    print_table(["ID", "NOTEBOOK", "REAL", "DRY-GPU", "REENACTED", "WHY"], rows)
     for machine in dict.fromkeys(f"torch {r.torch}, {r.hardware}" for r in results if r.torch):
         print(f"Ran on {machine}.")
     print(f"The executed notebooks and results.json are in {arguments.out}.")

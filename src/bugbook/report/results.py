@@ -26,6 +26,7 @@ class RunResult:
     symptom: str | None = None
     detail: str | None = None
     torch: str | None = None
+    dry_verdict: str | None = None  # where the notebook tried dry GPUs as well
     reenactment: str | None = None  # its verdict
     hardware: str | None = None
     seconds: float | None = None
@@ -39,6 +40,7 @@ def of_notebook(name: str, notebook: NotebookNode, error: str | None = None) -> 
         "failed" if error else "ok",
         error,
         **records.get("repro", {}),
+        dry_verdict=records.get("dry_repro", {}).get("verdict"),
         reenactment=records.get("reenactment", {}).get("verdict"),
         hardware=records.get("hardware"),
     )

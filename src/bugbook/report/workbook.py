@@ -93,7 +93,8 @@ class Workbook:
             could_run = len(self.machine.gpus) >= self.bug.gpus
             assert could_run or outcome.verdict is Verdict.CANNOT_RUN, outcome
         display.note(
-            display.describe(outcome, markup.escape(f"torch {torch.__version__}, {where}"))
+            display.describe(outcome, markup.escape(f"torch {torch.__version__}, {where}")),
+            **({"dry_repro": _record(outcome)} if dry_gpus else {}),
         )
         fresh = self._history and "repro.py" not in history.stale(self.bug.folder)
         known = self._history.on(torch.__version__) if self._history and fresh else None
