@@ -19,11 +19,9 @@ dependencies:
   - pillow>=10
   - platformdirs>=4
   - psutil>=5.9
-  - py-rattler>=0.30
   - pyflakes>=3.2
   - tomlkit>=0.13
   - tqdm>=4.66
-  - python-uv>=0.13
   # make test, make lab
   - distributed>=2025.1
   - hypothesis>=6.100
@@ -35,3 +33,5 @@ dependencies:
   - pip
   - pip:
       - expecttest  # torch's OpInfo database imports it
+      - py-rattler>=0.30
+      - uv>=0.13
