@@ -40,7 +40,7 @@ def execute(job: NotebookJob) -> tuple[NotebookNode, RunResult]:
         tqdm(desc=job.id, total=cells, unit="cell", leave=False, disable=None) as progress,
     ):
         if progress.disable:
-            print(f"{job.id}: running {cells} cells", file=sys.stderr)
+            tqdm.write(f"{job.id}: running {cells} cells", file=sys.stderr)
         folder = Path(scratch)
         for name, content in job.files.items():
             (folder / name).write_bytes(content)
