@@ -15,8 +15,7 @@ def run(body, gpus=2):
 
 def test_records_each_event_with_its_device_and_keeps_copied_values():
     outcome = run(
-        "import os\n"
-        "assert torch.cuda.device_count() == 3 and os.environ['BUGBOOK_TRITON'] == '0'\n"
+        "assert torch.cuda.device_count() == 3\n"
         "gpu = torch.cuda.get_device_properties(2)\n"
         "assert (gpu.name, gpu.major, gpu.multi_processor_count) == ('Dry GPU', 8, 108)\n"
         "torch.ones(1000, device='cuda:1').exp()\n"

@@ -98,5 +98,7 @@ def retry(retrial: Retrial) -> Outcome:
     }.get(retrial.symptom, Signature((retrial.symptom,)))
     env = _environment(job)
     if finding.evidence == Evidence.DRY_GPU:
-        return dry.run_script_dry(finding.repro, signature, job.dry_gpus, limits=limits, env=env)
+        return dry.run_script_dry(
+            finding.repro, signature, job.dry_gpus, limits=limits, env=env, values=False
+        )
     return run_script(finding.repro, signature, finding.evidence, limits=limits, env=env)

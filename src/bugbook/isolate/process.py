@@ -1,5 +1,6 @@
 """Run a command within limits, and leave none of its descendants behind."""
 
+import json
 import os
 import selectors
 import signal
@@ -22,6 +23,8 @@ _POLL_SECONDS = 0.01
 _CENSUS_SECONDS = 0.1
 # Nothing of ours runs after a SIGKILL, but our end of a pipe closes. A shell waits for that.
 _WATCHDOG = 'read -r line; kill -s KILL -- "-$0"'
+# Set on dry GPUs. It holds, as JSON, what each variable that they changed was before.
+OUTSIDE = "BUGBOOK_DRY_OUTSIDE"
 
 Limit = Literal["time", "memory", "output", "processes"]
 
@@ -85,7 +88,7 @@ def start(
         stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env={**os.environ, **(env or {}), tag: "1"},
+        env={**_plain_environment(), **(env or {}), tag: "1"},
         cwd=cwd,
         start_new_session=True,
     ) as root:
@@ -98,6 +101,12 @@ def start(
                 yield family
             finally:
                 family.kill()
+
+
+def _plain_environment() -> dict[str, str]:
+    """Dry GPUs are not inherited, or a child's result on them would pass for a real one."""
+    variables = {**os.environ, **json.loads(os.environ.get(OUTSIDE, "{}")), OUTSIDE: None}
+    return {name: value for name, value in variables.items() if value is not None}
 
 
 class Family:

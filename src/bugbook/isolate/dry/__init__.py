@@ -5,12 +5,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bugbook.isolate.dry.record import read_record, reconsider
-from bugbook.isolate.dry.runtime import Unavailable, environment, obstacle, sweep_environment
+from bugbook.isolate.dry.runtime import (
+    Unavailable,
+    active,
+    environment,
+    obstacle,
+    sweep_environment,
+)
 from bugbook.isolate.process import Limits
 from bugbook.isolate.script import run_script
 from bugbook.model import Evidence, Outcome, Signature, Verdict
 
-__all__ = ["Unavailable", "environment", "obstacle", "run_script_dry", "sweep_environment"]
+__all__ = [
+    "Unavailable",
+    "active",
+    "environment",
+    "obstacle",
+    "run_script_dry",
+    "sweep_environment",
+]
 
 
 def run_script_dry(
@@ -21,10 +34,11 @@ def run_script_dry(
     python: Path | None = None,
     limits: Limits | None = None,
     env: Mapping[str, str] | None = None,
+    values: bool = True,
 ) -> Outcome:
     """Like `run_script`, on `gpus` dry GPUs. What they cannot decide is `cannot-run`."""
     try:
-        env = {**(env or {}), **environment(gpus, python)}
+        env = {**(env or {}), **environment(gpus, python, values=values)}
     except Unavailable as reason:
         return Outcome(Verdict.CANNOT_RUN, Evidence.DRY_GPU, detail=str(reason))
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:

@@ -1,7 +1,8 @@
 /* The devices, their errors, streams and events. */
 #include "dry.h"
 
-__thread int current_device;
+#include <math.h>
+
 static __thread int last_error;
 
 int fail(int error) { return last_error = error; }
@@ -13,39 +14,48 @@ API int cudaGetLastError(void) {
   return error;
 }
 
+static const struct { int code; const char *name, *text; } errors[] = {
+    {SUCCESS, "cudaSuccess", "no error"},
+    {INVALID_VALUE, "cudaErrorInvalidValue", "invalid argument"},
+    {OUT_OF_MEMORY, "cudaErrorMemoryAllocation", "out of memory"},
+    {NOT_INITIALIZED, "cudaErrorInitializationError", "initialization error"},
+    {INVALID_CONFIGURATION, "cudaErrorInvalidConfiguration", "invalid configuration argument"},
+    {35, "cudaErrorInsufficientDriver",
+     "CUDA driver version is insufficient for CUDA runtime version"},
+    {DEVICES_UNAVAILABLE, "cudaErrorDevicesUnavailable",
+     "CUDA-capable device(s) is/are busy or unavailable"},
+    {NO_DEVICE, "cudaErrorNoDevice", "no CUDA-capable device is detected"},
+    {INVALID_DEVICE, "cudaErrorInvalidDevice", "invalid device ordinal"},
+    {INVALID_CONTEXT, "cudaErrorDeviceUninitialized", "invalid device context"},
+    {NO_KERNEL_IMAGE, "cudaErrorNoKernelImageForDevice",
+     "no kernel image is available for execution on the device"},
+    {802, "cudaErrorSystemNotReady", "system not yet initialized"},
+    {803, "cudaErrorSystemDriverMismatch",
+     "system has unsupported display driver / cuda driver combination"},
+    {804, "cudaErrorCompatNotSupportedOnDevice",
+     "forward compatibility was attempted on non supported HW"},
+};
+
 API const char *cudaGetErrorString(int error) {
-  switch (error) {
-    case SUCCESS: return "no error";
-    case INVALID_VALUE: return "invalid argument";
-    case OUT_OF_MEMORY: return "out of memory";
-    case INVALID_CONFIGURATION: return "invalid configuration argument";
-    case INVALID_DEVICE: return "invalid device ordinal";
-    default: return "not supported on a dry GPU";
-  }
+  for (size_t i = 0; i < sizeof errors / sizeof *errors; i++)
+    if (errors[i].code == error) return errors[i].text;
+  return refusal;
 }
 
 API const char *cudaGetErrorName(int error) {
-  switch (error) {
-    case SUCCESS: return "cudaSuccess";
-    case INVALID_VALUE: return "cudaErrorInvalidValue";
-    case OUT_OF_MEMORY: return "cudaErrorMemoryAllocation";
-    case INVALID_CONFIGURATION: return "cudaErrorInvalidConfiguration";
-    case INVALID_DEVICE: return "cudaErrorInvalidDevice";
-    default: return "cudaErrorNotSupported";
-  }
+  for (size_t i = 0; i < sizeof errors / sizeof *errors; i++)
+    if (errors[i].code == error) return errors[i].name;
+  return "cudaErrorNotSupported";
 }
 
-API int cudaGetDeviceCount(int *count) { *count = device_count(); return SUCCESS; }
-API int cudaGetDevice(int *device) { *device = current_device; return SUCCESS; }
+API int cuGetErrorString(int error, const char **text) {
+  *text = cudaGetErrorString(error);
+  return SUCCESS;
+}
+
 API int cudaDriverGetVersion(int *version) { *version = cuda_version(); return SUCCESS; }
 API int cudaRuntimeGetVersion(int *version) { *version = cuda_version(); return SUCCESS; }
 API int cudaDeviceCanAccessPeer(int *can) { *can = 0; return SUCCESS; }
-
-API int cudaSetDevice(int device) {
-  if (device < 0 || device >= device_count()) return fail(INVALID_DEVICE);
-  current_device = device;
-  return SUCCESS;
-}
 
 enum {
   THREADS_PER_BLOCK = 1, BLOCK_X, BLOCK_Y, BLOCK_Z, GRID_X, GRID_Y, GRID_Z, SHARED_PER_BLOCK,
@@ -105,11 +115,12 @@ static const struct { int attribute, offset[LAYOUTS]; } properties[] = {
 };
 
 API int cudaGetDeviceProperties(char *into, int device) {
+  REQUIRE(initialize());
   if (device < 0 || device >= device_count()) return fail(INVALID_DEVICE);
   int layout = cuda_version() / 1000 - OLDEST_CUDA;
   memset(into, 0, property_bytes[layout]);
   strcpy(into, "Dry GPU");
-  *(size_t *)(into + total_memory_offset[layout]) = DEVICE_BYTES;
+  *(size_t *)(into + total_memory_offset[layout]) = device_bytes();
   for (size_t i = 0; i < sizeof properties / sizeof *properties; i++) {
     int offset = properties[i].offset[layout];
     /* Some fields are 64 bits wide. On a little-endian machine this fills their low half. */
@@ -125,7 +136,7 @@ API int cudaGetDeviceProperties_v2(char *into, int device) {
 /* All work is finished as soon as it is asked for, so streams and events are only names. */
 
 #define MAKES_HANDLE(name) \
-  API int name(void **handle) { *handle = malloc(1); return SUCCESS; }
+  API int name(void **handle) { REQUIRE(bind_context()); *handle = malloc(1); return SUCCESS; }
 #define FREES_HANDLE(name) \
   API int name(void *handle) { free(handle); return SUCCESS; }
 #define ANSWERS_ZERO(name) \
@@ -142,7 +153,7 @@ ANSWERS_ZERO(cudaStreamGetPriority)
 ANSWERS_ZERO(cudaStreamIsCapturing)
 ANSWERS_ZERO(cudaStreamGetCaptureInfo)
 ANSWERS_ZERO(cudaStreamGetCaptureInfo_v2)
-DOES_NOTHING(cudaStreamSynchronize)
+API int cudaStreamSynchronize(void) { REQUIRE(bind_context()); return SUCCESS; }
 DOES_NOTHING(cudaStreamQuery)
 DOES_NOTHING(cudaStreamWaitEvent)
 DOES_NOTHING(cudaEventRecord)
@@ -150,6 +161,13 @@ DOES_NOTHING(cudaEventRecordWithFlags)
 DOES_NOTHING(cudaEventQuery)
 DOES_NOTHING(cudaEventSynchronize)
 DOES_NOTHING(cudaThreadExchangeStreamCaptureMode)
+DOES_NOTHING(cudaProfilerStart)
+DOES_NOTHING(cudaProfilerStop)
+
+API int cudaLaunchHostFunc(void *stream, void (*function)(void *), void *data) {
+  function(data);
+  return SUCCESS;
+}
 
 API int cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
   *least = 0;
@@ -158,7 +176,7 @@ API int cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
 }
 
 API int cudaEventElapsedTime(float *milliseconds) {
-  record_unsupported("timing");
-  *milliseconds = 0;
+  if (!computing) record_unsupported("timing");
+  *milliseconds = NAN; /* no GPU took any time, and 0 could be mistaken for one */
   return SUCCESS;
 }

@@ -5,11 +5,6 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-/* A context is its device's number plus one. */
-static void *context_of(int device) { return (void *)(intptr_t)(device + 1); }
-
-API int cuCtxGetCurrent(void **context) { *context = context_of(current_device); return SUCCESS; }
-API int cuCtxGetDevice(int *device) { *device = current_device; return SUCCESS; }
 API int cuDeviceGet(int *device, int number) { *device = number; return SUCCESS; }
 API int cuDeviceGetCount(int *count) { *count = device_count(); return SUCCESS; }
 API int cuStreamIsCapturing(void *stream, int *status) { *status = 0; return SUCCESS; }
@@ -17,29 +12,12 @@ API int cuCtxGetLimit(size_t *limit) { *limit = 0; return SUCCESS; }
 DOES_NOTHING(cuCtxSetLimit)
 API int cuDeviceGetAttribute(int *value, int which) { *value = attribute(which); return SUCCESS; }
 
-API int cuCtxSetCurrent(void *context) {
-  if (context) current_device = (intptr_t)context - 1;
-  return SUCCESS;
-}
-
-API int cuDevicePrimaryCtxRetain(void **context, int device) {
-  *context = context_of(device);
-  return SUCCESS;
-}
-
-API int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
-  *flags = 0;
-  *active = 1;
-  return SUCCESS;
-}
-
-API int cuGetErrorString(int error, const char **text) {
-  *text = error == INVALID_VALUE ? "invalid argument" : "not supported on a dry GPU";
-  return SUCCESS;
-}
-
 /* A function is its name. */
-API int cuModuleLoadData(void **module) { *module = module; return SUCCESS; }
+API int cuModuleLoadData(void **module) {
+  *module = module;
+  return has_context() ? SUCCESS : INVALID_CONTEXT;
+}
+API int cuModuleLoad(void **module) { return cuModuleLoadData(module); }
 API int cuModuleLoadDataEx(void **module) { return cuModuleLoadData(module); }
 API int cuModuleGetFunction(char **function, void *module, const char *name) {
   *function = strdup(name);
@@ -55,14 +33,19 @@ API int cuFuncGetAttribute(int *value, int which) {
   return SUCCESS;
 }
 
+static int launch_in_context(const char *function, dim3 grid, dim3 block) {
+  int error = has_context() ? launch(function, grid, block) : INVALID_CONTEXT;
+  return error == INVALID_CONFIGURATION ? INVALID_VALUE : error;
+}
+
 API int cuLaunchKernel(const char *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                        unsigned block_x, unsigned block_y, unsigned block_z) {
   dim3 grid = {grid_x, grid_y, grid_z}, block = {block_x, block_y, block_z};
-  return launch(function, grid, block) ? INVALID_VALUE : SUCCESS;
+  return launch_in_context(function, grid, block);
 }
 
 API int cuLaunchKernelEx(const dim3 *sizes, const char *function) {
-  return launch(function, sizes[0], sizes[1]) ? INVALID_VALUE : SUCCESS;
+  return launch_in_context(function, sizes[0], sizes[1]);
 }
 
 /* torch looks up driver functions through the runtime. */
@@ -78,22 +61,6 @@ API int cudaGetDriverEntryPointByVersion(const char *name, void **function, unsi
   return cudaGetDriverEntryPoint(name, function, flags, status);
 }
 
-/* What a dry GPU lacks. Each refusal is recorded, so that the script is not blamed for it. */
-#define LACKS(name, what) \
-  API int name(void) { record_unsupported(what); return 1; }
-
-LACKS(cublasCreate_v2, "cuBLAS")
-LACKS(cublasLtCreate, "cuBLAS")
-LACKS(cudnnCreate, "cuDNN")
-LACKS(cufftCreate, "cuFFT")
-LACKS(curandCreateGenerator, "cuRAND")
-LACKS(cusolverDnCreate, "cuSOLVER")
-LACKS(cusolverSpCreate, "cuSOLVER")
-LACKS(cusparseCreate, "cuSPARSE")
-LACKS(cudaStreamBeginCapture, "CUDA graphs")
-LACKS(nvmlInit, "NVML")
-LACKS(nvmlInit_v2, "NVML")
-
 /* NVIDIA's own runtime starts by asking for these. It is reached by a call that is defined nowhere
  * here, or by a library that has a copy of the runtime linked into it. */
 static const char *library_of(void *code) {
@@ -106,8 +73,7 @@ static const char *library_of(void *code) {
 static int refuse_runtime(const char *library) {
   char what[400];
   snprintf(what, sizeof what, "a way to replace the CUDA runtime that is linked into %s", library);
-  record_unsupported(strstr(library, "libcudart") ? "a part of CUDA that it used" : what);
-  return NOT_SUPPORTED;
+  return refuse(strstr(library, "libcudart") ? "a part of CUDA that it used" : what);
 }
 
 API int cuGetProcAddress(void) { return refuse_runtime(CALLER); }
@@ -119,7 +85,10 @@ static int refuse_unless_triton(const char *library) {
   return strstr(library, "cuda_utils") || strstr(library, "ffi") ? SUCCESS : refuse_runtime(library);
 }
 
-API int cuInit(void) { return refuse_unless_triton(CALLER); }
+API int cuInit(void) {
+  int error = refuse_unless_triton(CALLER);
+  return error ? error : initialize();
+}
 
 API int cuDriverGetVersion(int *version) {
   int error = refuse_unless_triton(CALLER);

@@ -1,6 +1,8 @@
 /* Kernels: their names, and the several ways in which CUDA has launched them over the years. */
 #include "dry.h"
 
+#include <stdio.h>
+
 typedef struct Kernel {
   const void *function;
   const char *name;
@@ -39,14 +41,27 @@ static bool within(dim3 size, unsigned x, unsigned y, unsigned z) {
   return size.x && size.y && size.z && size.x <= x && size.y <= y && size.z <= z;
 }
 
+/* No operator of torch's launched it, so the CPU has nothing to run in its place. */
+static int refuse_kernel(const char *kernel) {
+  char what[400], *name = demangle(kernel);
+  snprintf(what, sizeof what, "the custom kernel %s", name ? name : kernel);
+  free(name);
+  return refuse(what);
+}
+
 int launch(const char *kernel, dim3 grid, dim3 block) {
+  int error = trouble() == NO_KERNEL_IMAGE ? NO_KERNEL_IMAGE : bind_context();
+  if (error) return error;
   /* Every GPU refuses these on the host, so an empty or oversized launch is a true failure. */
   if (!within(grid, INT32_MAX, 65535, 65535) || !within(block, 1024, 1024, 64) ||
       block.x * block.y * block.z > 1024)
     return INVALID_CONFIGURATION;
   record_launch(kernel, grid, block);
+  if (progress == BEGUN) progress = LAUNCHED;
+  /* torch.cuda._sleep's kernel writes nothing. */
+  if (progress != OUTSIDE || (computing && strstr(kernel, "spin_kernel"))) return SUCCESS;
   forget_values();
-  return SUCCESS;
+  return computing ? refuse_kernel(kernel) : SUCCESS;
 }
 
 API int cudaLaunchKernel(const void *function, dim3 grid, dim3 block) {

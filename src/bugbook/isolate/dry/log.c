@@ -3,6 +3,7 @@
 #include "dry.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -23,13 +24,14 @@ API long dry_gpu_unsupported_calls(void) { return doubts->unsupported_calls; }
 static const char *log_path(void) { return getenv("BUGBOOK_DRY_LOG"); }
 
 /* One write to a file opened for appending, so that threads and forks cannot mix their lines. */
-static void write_line(const char *kind, size_t size, dim3 grid, dim3 block, const char *detail) {
+static void write_line(const char *kind, int device, size_t size, dim3 grid, dim3 block,
+                       const char *detail) {
   if (!log_path()) return;
   char line[4096];
   int length = snprintf(line, sizeof line, "%s\t%d\t%zu\t%u %u %u\t%u %u %u\t%.3900s\n", kind,
-                        current_device, size, grid.x, grid.y, grid.z, block.x, block.y, block.z,
-                        detail);
+                        device, size, grid.x, grid.y, grid.z, block.x, block.y, block.z, detail);
   int file = open(log_path(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+  if (file < 0 && errno == ENOENT) return; /* this process has outlived the log's reader */
   if (file < 0 || write(file, line, length) != length) {
     perror("the dry GPU cannot write its log");
     _exit(1);
@@ -38,8 +40,14 @@ static void write_line(const char *kind, size_t size, dim3 grid, dim3 block, con
 }
 
 static void note(const char *kind, size_t size, const char *detail) {
-  write_line(kind, size, (dim3){0}, (dim3){0}, detail);
+  write_line(kind, current_device, size, (dim3){0}, (dim3){0}, detail);
 }
+
+API void dry_gpu_note(const char *kind, int device, size_t size, const char *detail) {
+  write_line(kind, device, size, (dim3){0}, (dim3){0}, detail);
+}
+
+void record_peak(size_t size) { dry_gpu_note("reserved", physical_device(), size, ""); }
 
 static bool has_room(void) {
   long earlier = events++;
@@ -57,7 +65,7 @@ void record(const char *kind, size_t size, const char *detail) {
   if (has_room()) note(kind, size, detail);
 }
 
-static char *demangle(const char *symbol) {
+char *demangle(const char *symbol) {
   static char *(*cxa_demangle)(const char *, char *, size_t *, int *);
   if (!cxa_demangle) cxa_demangle = dlsym(dlopen("libstdc++.so.6", RTLD_LAZY), "__cxa_demangle");
   bool mangled = strncmp(symbol, "_Z", 2) == 0;
@@ -77,7 +85,7 @@ void record_launch(const char *kernel, dim3 grid, dim3 block) {
   last_kernel[current_device] = kernel;
   if (!has_room()) return;
   char *name = demangle(kernel);
-  write_line("launch", 0, grid, block, name ? name : kernel);
+  write_line("launch", current_device, 0, grid, block, name ? name : kernel);
   free(name);
 }
 
@@ -94,6 +102,7 @@ void record_unsupported(const char *what) {
 
 API int cudaDeviceSynchronize(void) {
   static atomic_bool noted;
+  REQUIRE(bind_context());
   for (int device = 0; device < device_count(); device++)
     if (launches[device] && !atomic_exchange(&noted, true)) note("wait", 0, "");
   return SUCCESS;

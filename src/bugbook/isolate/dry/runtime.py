@@ -1,6 +1,8 @@
 """Compile the stand-in, and make the environment in which a process uses it."""
 
 import hashlib
+import json
+import math
 import os
 import platform
 import re
@@ -15,15 +17,21 @@ from pathlib import Path
 
 import platformdirs
 
+from bugbook import host
 from bugbook.errors import UsageError
+from bugbook.isolate.process import OUTSIDE
 
 MAX_GPUS = 16  # as in dry.h
+GIB = 2**30
+DEFAULT_GPU_BYTES = 80 * GIB
+_FIRST_TO_COMPUTE = (2, 11)
 _CUDA_MAJORS = range(9, 14)  # the layouts that device.c knows
 _LIBRARY = "libdrygpu.so"
 # The names under which programs look for NVIDIA's driver. Each leads to the stand-in instead.
 _ALIASES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1")
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-_SOURCES = ("device.c", "driver.c", "launch.c", "log.c", "memory.c")
+_HERE = Path(__file__).parent
+_SOURCES = sorted(path.name for path in _HERE.glob("*.c") if path.name != "nvrtc.c")
 _FLAGS = ("-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-ldl")
 # Reads torch/version.py without importing torch, which would take seconds.
 _PRINT_VERSION_FILE = """
@@ -46,39 +54,80 @@ def obstacle(python: Path | None = None) -> str | None:
     return None
 
 
-def environment(gpus: int, python: Path | None = None) -> dict[str, str]:
-    """The variables that give a new process of `python` dry GPUs, and hide every real one."""
+def active() -> bool:
+    """Whether this process's GPUs are dry ones."""
+    return OUTSIDE in os.environ
+
+
+def environment(
+    gpus: int,
+    python: Path | None = None,
+    *,
+    values: bool = True,
+    gpu_bytes: int = DEFAULT_GPU_BYTES,
+) -> dict[str, str]:
+    """The variables that give a new process of `python` dry GPUs, and hide every real one.
+
+    Without `values`, or on a release before 2.11, nothing computes in the kernels' place.
+    """
     if not 1 <= gpus <= MAX_GPUS:
         raise UsageError(f"the number of dry GPUs must be from 1 to {MAX_GPUS}, not {gpus}.")
     if platform.system() != "Linux":
         raise Unavailable(f"dry GPUs need Linux, and this is {platform.system()}")
-    cuda = _cuda_version(str(python or sys.executable))
+    cuda, release = _versions(str(python or sys.executable))
     folder = _compiled(_LIBRARY, "libcuda.so.1", _SOURCES, _ALIASES)
-    return {
+    env = {
         "BUGBOOK_DRY_GPUS": str(gpus),
         "BUGBOOK_DRY_CUDA": str(cuda),
-        "BUGBOOK_TRITON": "0",
+        "BUGBOOK_DRY_MEMORY": str(gpu_bytes),
         # By name, not by path: LD_PRELOAD cannot hold a path with a space in it.
         "LD_PRELOAD": _prepend(_LIBRARY, "LD_PRELOAD"),
         "LD_LIBRARY_PATH": _prepend(str(folder), "LD_LIBRARY_PATH"),
         "TRITON_LIBCUDA_PATH": str(folder),
-        # No real GPU has this name, so a real driver would show none. An empty list would hide
-        # the dry ones too, whereas for a MIG name torch asks the runtime.
-        "CUDA_VISIBLE_DEVICES": "MIG-dry",
+        # No real GPU has these names, so a real driver would show none.
+        "CUDA_VISIBLE_DEVICES": ",".join(f"MIG-dry{number}" for number in range(gpus)),
         # The other allocators need parts of CUDA that the stand-in lacks. Every release takes this
         # setting, which changes nothing, and some of torch's own modules cannot take an empty one.
         **{name: "max_split_size_mb:1000000" for name in _ALLOCATOR_SETTINGS if name in os.environ},
     }
+    if values and release >= _FIRST_TO_COMPUTE:
+        env |= {
+            "BUGBOOK_DRY_SITE": str(_HERE / "site"),
+            "BUGBOOK_DRY_BUDGET": str(_budget()),
+            # Inductor's choices here rest on no timing, so a real GPU must not find them.
+            "TORCHINDUCTOR_CACHE_DIR": str(folder.parent / "inductor"),
+            # Its own launcher, and its workers, drop the source that the interpreter needs.
+            "TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        }
+    else:
+        env |= {"BUGBOOK_DRY_SITE": "", "BUGBOOK_TRITON": "0"}
+    outside = {name: os.environ.get(name) for name in env}
+    return env | {OUTSIDE: json.dumps(outside | json.loads(os.environ.get(OUTSIDE, "{}")))}
 
 
 def sweep_environment(gpus: int) -> dict[str, str]:
-    """`environment` for the running interpreter, in which torch compiles no kernel either."""
-    env = environment(gpus)
-    major = _cuda_version(sys.executable) // 1000
+    """For the running interpreter: dry GPUs without values, where torch compiles no kernel."""
+    env = environment(gpus, values=False)
+    major = _versions(sys.executable)[0] // 1000
     library = f"libdrynvrtc{major}.so"
     _compiled(library, f"libnvrtc.so.{major}", ["nvrtc.c"])
     # torch must not store the empty kernels where a run on a real GPU would find them.
     return env | {"LD_PRELOAD": f"{library}:{env['LD_PRELOAD']}", "USE_PYTORCH_KERNEL_CACHE": "0"}
+
+
+def _budget() -> int:
+    """Bytes of the host's that one process may fill with values."""
+    text = os.environ.get("BUGBOOK_DRY_VALUES_GB", "").strip()
+    if not text:
+        return host.free_memory() // 4  # an operator needs as much again while it runs
+    try:
+        gigabytes = float(text)
+    except ValueError:
+        gigabytes = math.nan
+    if not 0 <= gigabytes <= 1e6:
+        raise UsageError(f"BUGBOOK_DRY_VALUES_GB must be a number of gigabytes, not {text!r}.")
+    return int(gigabytes * 1e9)
 
 
 def _prepend(item: str, variable: str) -> str:
@@ -86,7 +135,8 @@ def _prepend(item: str, variable: str) -> str:
 
 
 @cache
-def _cuda_version(python: str) -> int:
+def _versions(python: str) -> tuple[int, tuple[int, ...]]:
+    """CUDA's, as CUDA writes it, and torch's."""
     try:
         asked = subprocess.run(
             [python, "-c", _PRINT_VERSION_FILE],
@@ -107,23 +157,23 @@ def _cuda_version(python: str) -> int:
     if major not in _CUDA_MAJORS:
         known = f"{_CUDA_MAJORS[0]} to {_CUDA_MAJORS[-1]}"
         raise Unavailable(f"dry GPUs know CUDA {known}, and this build has CUDA {major}.{minor}")
-    return 1000 * major + 10 * minor
+    release = re.search(r"^__version__ = ['\"](\d+)\.(\d+)", asked.stdout, re.MULTILINE)
+    return 1000 * major + 10 * minor, tuple(map(int, release.groups())) if release else ()
 
 
 def _compiled(
     library: str, soname: str, sources: Sequence[str], aliases: Sequence[str] = ()
 ) -> Path:
     """The folder that holds `library`, named after everything that goes into it."""
-    here = Path(__file__).parent
     digest = hashlib.sha256(repr((_FLAGS, platform.machine(), platform.libc_ver())).encode())
-    for source in sorted(here.glob("*.[ch]")):
+    for source in sorted(_HERE.glob("*.[ch]")):
         digest.update(source.read_bytes())
     folder = platformdirs.user_cache_path("bugbook").absolute() / "dry-gpus"
     folder /= digest.hexdigest()[:16]
     if re.search("[:;]", str(folder)):
         raise Unavailable(f"the loader cannot search {folder}; set XDG_CACHE_HOME to a plain path")
     if not all((folder / name).exists() for name in (library, *aliases)):
-        arguments = [*(str(here / name) for name in sources), *_FLAGS, f"-Wl,-soname,{soname}"]
+        arguments = [*(str(_HERE / name) for name in sources), *_FLAGS, f"-Wl,-soname,{soname}"]
         if soname.startswith("libnvrtc"):  # whose symbols have its name for their version
             arguments.append("-Wl,--default-symver")
         try:
