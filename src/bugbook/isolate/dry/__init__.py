@@ -4,7 +4,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from bugbook.isolate.dry.record import read_record, reconsider
+from bugbook.isolate.child import SCRIPT
+from bugbook.isolate.dry.doubts import reconsider
+from bugbook.isolate.dry.record import read_record
 from bugbook.isolate.dry.runtime import (
     Unavailable,
     active,
@@ -44,7 +46,7 @@ def run_script_dry(
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
         log = Path(scratch, "events.tsv")
         log.touch()
-        env["BUGBOOK_DRY_LOG"] = str(log)
+        env |= {"BUGBOOK_DRY_LOG": str(log), "BUGBOOK_DRY_SCRIPT": SCRIPT}
         outcome = run_script(
             source, signature, Evidence.DRY_GPU, python=python, limits=limits, env=env
         )

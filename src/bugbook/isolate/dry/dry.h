@@ -76,6 +76,7 @@ int launch(const char *kernel, dim3 grid, dim3 block);
 
 /* log.c */
 char *demangle(const char *symbol); /* NULL, or a name to free */
+API void dry_gpu_note(const char *kind, int device, size_t size, const char *detail);
 void record(const char *kind, size_t size, const char *detail);
 void record_launch(const char *kernel, dim3 grid, dim3 block);
 void record_peak(size_t size);

@@ -64,8 +64,9 @@ FOR_EACH_TYPE(LAUNCHES, gemmStridedBatched)
 FOR_EACH_TYPE(LAUNCHES, trsm_v2)
 FOR_EACH_TYPE(LAUNCHES, trsmBatched)
 FOR_EACH_TYPE(LAUNCHES, getrfBatched)
-FOR_EACH_TYPE(LAUNCHES, getrsBatched)
-FOR_EACH_TYPE(LAUNCHES, geqrfBatched)
 
+/* These answer on the host as well. */
 #define LACKS_CUBLAS(name) LACKS(name, "cuBLAS")
-FOR_EACH_TYPE(LACKS_CUBLAS, gelsBatched) /* it answers on the host as well */
+FOR_EACH_TYPE(LACKS_CUBLAS, gelsBatched)
+FOR_EACH_TYPE(LACKS_CUBLAS, geqrfBatched)
+FOR_EACH_TYPE(LACKS_CUBLAS, getrsBatched)

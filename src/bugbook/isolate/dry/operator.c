@@ -2,6 +2,8 @@
  * has the CPU compute whatever that code launched or was refused. */
 #include "dry.h"
 
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 bool computing;
@@ -9,7 +11,21 @@ __thread Progress progress;
 __thread char refusal[512] = "not supported on a dry GPU";
 static void (*on_read)(Content);
 
+static atomic_int cpu_kernels; /* how many are running in a CUDA kernel's place */
+static struct sigaction earlier[NSIG];
+
+API void dry_gpu_count_cpu_kernel(int change) { cpu_kernels += change; }
+
+static void note_crash(int number) {
+  if (cpu_kernels) dry_gpu_note("cpu-failed", 0, 0, "it crashed");
+  sigaction(number, &earlier[number], NULL);
+  raise(number);
+}
+
 API void dry_gpu_start_computing(void (*callback)(Content)) {
+  static const int crashes[] = {SIGSEGV, SIGBUS, SIGFPE, SIGABRT, SIGILL};
+  for (size_t i = 0; i < sizeof crashes / sizeof *crashes && !computing; i++)
+    sigaction(crashes[i], &(struct sigaction){.sa_handler = note_crash}, &earlier[crashes[i]]);
   computing = true;
   on_read = callback;
 }

@@ -1,9 +1,9 @@
-"""Read what the stand-in wrote down, and withdraw any verdict that it cannot support."""
+"""Read what the stand-in wrote down."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
-from bugbook.model import DeviceEvent, Outcome, Symptom, Verdict
+from bugbook.model import DeviceEvent
 
 _EVENTS = ("allocate", "copy", "set", "launch")
 _NAME_LENGTH = 200
@@ -13,29 +13,38 @@ _NAME_LENGTH = 200
 _GAP = re.compile(
     r"not supported on a dry GPU|(CUBLAS|CUDNN|CUSOLVER|CUSPARSE|CURAND)_STATUS_|CUFFT_[A-Z]"
     r"|(cublas|cusparse|curand) runtime error|undefined symbol: (cu|nvml)|Can't find (cu|nvml)"
+    r"|is_cpu\(\).*pybind_utils\.cpp"
 )
-_CHECKS = re.compile(r"assert|raise|exit|abort")
-_WATCHES_KERNELS = re.compile(r"\bexcept\b|[rR]aises|\btime(it)?\b|perf_counter")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Record:
-    events: tuple[DeviceEvent, ...]
-    notes: dict[str, str]  # the other lines of log.c, by kind
+    events: list[DeviceEvent] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)  # the first of each other kind of line
+    # The lines of the script that took computed values off a GPU, by the kind of value.
+    exact_reads: set[int] = field(default_factory=set)
+    inexact_reads: set[int] = field(default_factory=set)
+    # The most bytes that any one process had, by "allocated" or "reserved" and by GPU.
+    peaks: dict[tuple[str, int], int] = field(default_factory=dict)
 
 
 def read_record(log: str) -> Record:
-    events, notes = [], dict[str, str]()
+    record = Record()
     for line in log.split("\n")[:-1]:  # a last line without its end was cut short
-        kind, device, size, grid, block, detail = line.split("\t", 5)
+        kind, gpu, number, grid, block, detail = line.split("\t", 5)
+        device, size = int(gpu), int(number)
         if kind == "launch":
             name = readable_kernel(detail)
-            events.append(DeviceEvent(kind, int(device), 0, name, _sizes(grid), _sizes(block)))
+            record.events.append(DeviceEvent(kind, device, 0, name, _sizes(grid), _sizes(block)))
         elif kind in _EVENTS:
-            events.append(DeviceEvent(kind, int(device), int(size), detail))
+            record.events.append(DeviceEvent(kind, device, size, detail))
+        elif kind in ("exact-read", "inexact-read"):
+            (record.exact_reads if kind == "exact-read" else record.inexact_reads).add(size)
+        elif kind in ("allocated", "reserved"):
+            record.peaks[kind, device] = max(size, record.peaks.get((kind, device), 0))
         else:
-            notes.setdefault(kind, detail)
-    return Record(tuple(events), notes)
+            record.notes.setdefault(kind, detail)
+    return record
 
 
 def _sizes(text: str) -> tuple[int, ...]:
@@ -56,29 +65,3 @@ def readable_kernel(name: str) -> str:
 def is_gap(message: str) -> bool:
     """Whether an error message tells of something that the stand-in lacks."""
     return _GAP.search(message) is not None
-
-
-def reconsider(outcome: Outcome, record: Record, source: str) -> Outcome:
-    outcome = replace(outcome, events=record.events)
-    doubt = _doubt(outcome, record.notes, source)
-    if doubt is None:
-        return outcome
-    detail = f"{doubt} ({outcome.detail})"
-    return replace(outcome, verdict=Verdict.CANNOT_RUN, symptom=None, detail=detail)
-
-
-def _doubt(outcome: Outcome, notes: dict[str, str], source: str) -> str | None:
-    if outcome.torch is None:
-        return None  # the script never began, and the verdict says so
-    if "loaded" not in notes:
-        return "the dry GPU runtime could not be loaded"
-    if "unsupported" in notes or is_gap(outcome.detail):
-        return f"dry GPUs lack {notes.get('unsupported', 'a part of CUDA that it used')}"
-    if outcome.verdict == Verdict.CANNOT_RUN:
-        return None
-    # A check of such values proves nothing by passing, either. To print them is harmless.
-    if "unknown-read" in notes and (outcome.verdict != Verdict.ABSENT or _CHECKS.search(source)):
-        return "it read values that a kernel should have computed, and dry GPUs run no kernel"
-    if "wait" in notes and outcome.symptom != Symptom.SIGNAL and _WATCHES_KERNELS.search(source):
-        return "it may expect a kernel to fail or to take time, and dry GPUs run no kernel"
-    return None

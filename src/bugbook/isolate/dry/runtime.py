@@ -94,15 +94,16 @@ def environment(
         env |= {
             "BUGBOOK_DRY_SITE": str(_HERE / "site"),
             "BUGBOOK_DRY_BUDGET": str(_budget()),
-            # Inductor's choices here rest on no timing, so a real GPU must not find them.
+            # The autotuners' choices here rest on no timing, so a real GPU must not find them.
+            "TRITON_CACHE_DIR": str(folder.parent / "triton"),
             "TORCHINDUCTOR_CACHE_DIR": str(folder.parent / "inductor"),
-            # Its own launcher, and its workers, drop the source that the interpreter needs.
+            # Inductor's own launcher, and its workers, drop the source that the interpreter needs.
             "TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0",
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
         }
     else:
         env |= {"BUGBOOK_DRY_SITE": "", "BUGBOOK_TRITON": "0"}
-    outside = {name: os.environ.get(name) for name in env}
+    outside = {name: os.environ.get(name) for name in (*env, "BUGBOOK_DRY_LOG")}
     return env | {OUTSIDE: json.dumps(outside | json.loads(os.environ.get(OUTSIDE, "{}")))}
 
 

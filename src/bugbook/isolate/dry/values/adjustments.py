@@ -1,0 +1,100 @@
+"""Steer torch round the parts of CUDA that work outside any operator, or that need a clock."""
+
+import atexit
+import itertools
+import threading
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import operators, standin, tensors
+
+_cudnn_lock = threading.RLock()
+
+
+def install() -> None:
+    # NVML cannot count the dry GPUs by their names. Like it, this leaves a later fork possible.
+    torch.cuda._device_count_nvml = lambda: standin.visible_devices()  # Dynamo hashes it
+    _avoid_cudnn_plans()
+    _avoid_nccl()
+    _print_without_values()
+    _note_peaks()
+
+
+def _avoid_cudnn_plans() -> None:
+    """cuDNN's recurrent layers and CTC loss keep opaque state. torch has kernels of its own."""
+    layers = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+    for layer, form, key in itertools.product(layers, ("input", "data"), ("AutogradCUDA", "CUDA")):
+        name = f"aten::{layer}.{form}"
+        operators.register(name, key, _without_cudnn(torch.library.get_kernel(name, key)))
+    operators.register(
+        "aten::_cudnn_rnn_flatten_weight", "CUDA", lambda keys, weights, *_: weights[0].new_empty(0)
+    )
+    for name in ("aten::_use_cudnn_ctc_loss", "aten::_use_cudnn_ctc_loss.Tensor"):
+        operators.register(name, "CUDA", lambda *_: False)
+
+
+def _without_cudnn(kernel: Any) -> Any:
+    def run(keys: Any, *args: Any) -> Any:
+        with _cudnn_lock:
+            enabled = torch._C._get_cudnn_enabled()
+            torch._C._set_cudnn_enabled(False)
+            try:
+                return kernel.call_boxed(keys, *args)
+            finally:
+                torch._C._set_cudnn_enabled(enabled)
+
+    return run
+
+
+def _avoid_nccl() -> None:
+    """DataParallel then copies, as it does in a build without NCCL."""
+
+    def broadcast(given: list[Tensor], devices: list[int], *_: int) -> list[list[Tensor]]:
+        copies = [[x.to(torch.device("cuda", device)) for x in given] for device in devices[1:]]
+        return [list(given), *copies]
+
+    internals: Any = torch._C
+    internals._broadcast_coalesced = broadcast
+    internals._broadcast = lambda x, devices: [x.to(torch.device("cuda", d)) for d in devices]
+    torch.cuda.nccl.is_available = lambda tensors: False
+
+
+def _print_without_values() -> None:
+    printing: Any = torch._tensor_str
+    with_values = printing._tensor_str
+
+    def elements(x: Tensor, indent: int) -> Any:
+        if type(x) in (Tensor, torch.nn.Parameter) and x.is_cuda and tensors.is_dense(x):
+            wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x)
+            if not wrapped and x.numel() and tensors.held_by(x) == standin.UNKNOWN:
+                return f"<no values on this dry GPU>, size={tuple(x.shape)}"
+        return with_values(x, indent)
+
+    printing._tensor_str = elements
+
+
+def _note_peaks() -> None:
+    """For the last words of `bugbook dry`, even if the program resets the statistics."""
+    internals: Any = torch._C
+    reset = internals._cuda_resetPeakMemoryStats
+
+    def note() -> None:
+        for device in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
+            peak = internals._cuda_memoryStats(device)["allocated_bytes"]["all"]["peak"]
+            standin.note("allocated", device=standin.physical_device(device), size=peak)
+
+    def note_and_reset(device: int) -> None:
+        note()
+        reset(device)
+
+    internals._cuda_resetPeakMemoryStats = note_and_reset
+    atexit.register(note)
+
+
+def tie_every_benchmark(benchmarking: Any) -> None:
+    """Inductor chooses between equally right kernels by their speed. Let the first one win."""
+    for kind in vars(benchmarking).values():
+        if isinstance(kind, type) and issubclass(kind, benchmarking.Benchmarker):
+            kind.benchmark_gpu = lambda *args, **kwargs: 1.0  # type: ignore[attr-defined]

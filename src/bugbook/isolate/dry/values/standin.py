@@ -1,0 +1,82 @@
+"""The C side of the stand-in, and the notes that verdicts are later drawn from."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
+from types import FrameType
+from typing import Any
+
+UNTOUCHED, COPIED, EXACT, INEXACT, UNKNOWN = range(5)  # Content, in dry.h
+OUTSIDE, BEGUN, LAUNCHED, STOPPED = range(4)  # Progress
+
+_process = ctypes.PyDLL(None)
+_SCRIPT = os.environ.get("BUGBOOK_DRY_SCRIPT")
+_reads: set[tuple[int, int]] = set()
+
+
+def _function(name: str, result: Any, *parameters: Any) -> Any:
+    function = _process[name]
+    function.restype, function.argtypes = result, parameters
+    return function
+
+
+exchange_progress = _function("dry_gpu_exchange_progress", c_int, c_int)
+host_address = _function("dry_gpu_bytes", c_size_t, c_void_p)
+content = _function("dry_gpu_content", c_int, c_void_p, c_size_t)
+claim = _function("dry_gpu_claim", c_bool, c_void_p, c_size_t, c_int)
+recycle = _function("dry_gpu_recycle", None, c_void_p, c_size_t)
+budget = _function("dry_gpu_budget", c_size_t)
+visible_devices = _function("dry_gpu_visible", c_int)
+physical_device = _function("dry_gpu_physical", c_int, c_int)
+clear_error = _function("cudaGetLastError", c_int)
+_note = _function("dry_gpu_note", None, c_char_p, c_int, c_size_t, c_char_p)
+_count_cpu_kernel = _function("dry_gpu_count_cpu_kernel", None, c_int)
+
+
+def note(kind: str, detail: str = "", *, device: int = 0, size: int = 0) -> None:
+    _note(kind.encode(), device, size, " ".join(detail.split()).encode())
+
+
+def unsupported(what: str) -> NotImplementedError:
+    note("unsupported", what)
+    return NotImplementedError(f"{what}: not supported on a dry GPU")
+
+
+def note_read(what: int) -> None:
+    """Write down which line of the script under judgement took computed values off a GPU."""
+    if _SCRIPT and what > COPIED:
+        # Autograd's threads and gloo's work for whichever line the main thread is on.
+        main = sys._current_frames().get(threading.main_thread().ident or 0)
+        read = _script_line(sys._getframe()) or _script_line(main), what
+        if read not in _reads:
+            _reads.add(read)
+            note("exact-read" if what == EXACT else "inexact-read", size=read[0])
+
+
+def _script_line(frame: FrameType | None) -> int:
+    while frame and frame.f_code.co_filename.rpartition("/")[2] != _SCRIPT:
+        frame = frame.f_back
+    return frame.f_lineno if frame else 0
+
+
+@contextmanager
+def cpu_kernel() -> Iterator[None]:
+    """A crash within this block is the CPU's, and says nothing about CUDA."""
+    _count_cpu_kernel(1)
+    try:
+        yield
+    finally:
+        _count_cpu_kernel(-1)
+
+
+_on_read = ctypes.CFUNCTYPE(None, c_int)(note_read)
+
+
+def start() -> None:
+    _function("dry_gpu_set_budget", None, c_size_t)(int(os.environ["BUGBOOK_DRY_BUDGET"]))
+    _process.dry_gpu_start_computing(_on_read if _SCRIPT else None)
+    note("computing")

@@ -1,0 +1,118 @@
+"""Reach the bytes of a dry GPU's tensors from the CPU, and keep account of what they hold."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import standin
+
+CPU = torch.device("cpu")
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [map_leaves(function, item) for item in value]
+    return function(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [value]
+
+
+def on_gpu(value: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor) and leaf.is_cuda]
+
+
+def is_dense(x: Tensor) -> bool:
+    return x.layout == torch.strided and not x.is_nested
+
+
+def parts(x: Tensor) -> list[Tensor]:
+    """The dense tensors that hold a tensor's data."""
+    if is_dense(x):
+        return [x]
+    if x.is_nested:
+        return [x.values()]
+    if x.is_sparse:
+        return [x._indices(), x._values()]
+    if x.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [x.crow_indices(), x.col_indices(), x.values()]
+    return [x.ccol_indices(), x.row_indices(), x.values()]
+
+
+def extent(x: Tensor) -> int:
+    """Bytes from a dense tensor's first element to the end of its farthest."""
+    if x.is_contiguous():
+        return x.nbytes
+    last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+    return (last + 1) * x.itemsize
+
+
+def held_by(dense: Tensor) -> int:
+    return int(standin.content(dense.data_ptr(), extent(dense)))
+
+
+def content(tensors: Iterable[Tensor]) -> int:
+    """The least certain content among them. What is too large to read counts as unknown."""
+    pieces = (part for tensor in tensors for part in parts(tensor) if part.numel())
+    held = (held_by(x) if extent(x) <= standin.budget() else standin.UNKNOWN for x in pieces)
+    return max(held, default=standin.UNTOUCHED)
+
+
+def claim(x: Tensor, held: int) -> bool:
+    """Say what `x` is about to hold. Returns false if that is no values, as past the budget."""
+    granted = True
+    for part in parts(x):
+        if size := extent(part):
+            gaps = held_by(part) if size > part.nbytes else held
+            granted &= standin.claim(part.data_ptr(), size, max(held, gaps))
+    return granted
+
+
+def alias(x: Tensor) -> Tensor:
+    """A CPU tensor over the same bytes."""
+    if not is_dense(x):
+        return _rebuilt(x, [alias(part) for part in parts(x)])
+    if not x.numel():
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=CPU)
+    # Not through x.untyped_storage(): its extra reference would keep autograd from reusing x.
+    before = int(x.storage_offset()) * x.itemsize
+    storage = torch._C._construct_storage_from_data_pointer(
+        standin.host_address(x.data_ptr()) - before, CPU, before + extent(x)
+    )
+    twin = torch.empty(0, dtype=x.dtype, device=CPU)
+    twin.set_(storage, x.storage_offset(), x.shape, x.stride())
+    twin = twin.conj() if x.is_conj() else twin
+    return twin._neg_view() if x.is_neg() else twin
+
+
+def _rebuilt(x: Any, pieces: list[Any]) -> Any:
+    if x.is_nested:
+        layout = x._nested_tensor_size(), x._nested_tensor_strides()
+        return torch._nested_view_from_buffer(
+            pieces[0], *layout, x._nested_tensor_storage_offsets()
+        )
+    unchecked: dict[str, Any] = {"size": x.shape, "device": CPU, "check_invariants": False}
+    if x.is_sparse:
+        return torch.sparse_coo_tensor(*pieces, **unchecked)._coalesced_(x.is_coalesced())
+    return torch.sparse_compressed_tensor(*pieces, layout=x.layout, **unchecked)
+
+
+def fill(x: Tensor, values: Tensor) -> None:
+    target = alias(x) if x.is_cuda else x
+    if 0 in x.stride() and x.numel():  # copy_ refuses to write one element twice
+        once = tuple(slice(None if step else 1) for step in x.stride())
+        target, values = target[once], values[once]
+    target.copy_(values)
+
+
+def upload(values: Tensor, device: torch.device, held: int) -> Tensor:
+    """A new GPU tensor like `values`, which may be on the meta device if `held` is unknown."""
+    x = torch.empty_like(values, device=device) if is_dense(values) else values.to(device)
+    if claim(x, held) and is_dense(x):
+        fill(x, values)
+    return x
