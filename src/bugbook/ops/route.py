@@ -3,9 +3,11 @@
 import importlib.util
 import os
 import shutil
+import sysconfig
 from collections.abc import Container
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -26,9 +28,20 @@ def obstacle(device: torch.device) -> str | None:
         return "Triton is not installed"
     if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
         return "Triton needs a C compiler, and there is none"
+    if not _has_python_header():
+        return "Triton needs Python.h, and this Python has none"
     if torch.cuda.get_device_capability(device) < (8, 0):
         return "Triton needs compute capability 8.0"
     return None
+
+
+def _has_python_header() -> bool:
+    """Triton builds its launcher as a C extension. Look where it and the compiler will."""
+    scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")  # Debian's
+    folders = [sysconfig.get_paths(scheme)["include"]]
+    for variable in ("CPATH", "C_INCLUDE_PATH"):
+        folders += filter(None, os.environ.get(variable, "").split(os.pathsep))
+    return any(os.access(Path(folder, "Python.h"), os.R_OK) for folder in folders)
 
 
 def kernel_serves(device: torch.device, dtypes: Container[torch.dtype], *operands: object) -> bool:
