@@ -1,20 +1,27 @@
 """Time the fixes against torch: `make bench`. docs/kernels.md explains the columns."""
 
+import argparse
 import importlib
+import os
 import sys
 
 import torch
 
-from bugbook import catalog, markup
+from bugbook import catalog, host, markup
 from bugbook.errors import UsageError, exit_status
+from bugbook.isolate import dry
+from bugbook.isolate.process import Limits, run_process
 from bugbook.measure import units
 from bugbook.measure.benchmark import Case, copy_bandwidth, measure
 from bugbook.measure.machine import Machine
+from bugbook.model import Evidence
 from bugbook.ops import route
 
 CPU_SHRINK = 64
+OVERHEAD_TARGET = 1.5  # times a bare Triton launch
 _COPY_BYTES = 2**31
 _HEADER = ("Work", "Ours", "torch", "Speed-up", "Target", "Of copy", "Scratch", "Tiny: ours, torch")
+_OVERHEAD_HEADER = ("Fix", "Ours", "Bare launch", "Ratio", "Target", "Ratio to launch alone")
 
 
 def cases() -> list[Case]:
@@ -61,5 +68,61 @@ def _row(case: Case, device: torch.device, shrink: int, bandwidth: float) -> lis
     ]
 
 
+def overhead(turns: int = 1000) -> int:
+    """Host time per call on tiny inputs: on a GPU where there is one, or else on a dry GPU."""
+    is_dry = "BUGBOOK_DRY_GPUS" in os.environ
+    machine = Machine.choose("auto")
+    if not (machine.gpus or is_dry):
+        return _overhead_on_a_dry_gpu(turns)
+    if reason := route.obstacle(machine.device):
+        raise UsageError(f"the kernels cannot run, because {reason}.")
+    import triton
+
+    from bugbook.measure import overhead  # imports Triton
+
+    if triton.knobs.runtime.interpret:
+        raise UsageError("Triton's interpreter makes no launch to time. Unset TRITON_INTERPRET.")
+    evidence = Evidence.DRY_GPU if is_dry else Evidence.REAL
+    print(f"{host.processor_name()} with {machine.description}, Triton {triton.__version__}.")
+    print(f"Evidence: {evidence}. This is the host's time per call, and not a GPU's.")
+    if is_dry:
+        print("No kernel ran, and a real driver would add its own time to every launch.")
+    fixes: dict[str, Case] = {}
+    for case in cases():
+        fixes.setdefault(case.name.partition(",")[0], case)  # without its full size
+    got = overhead.measure(fixes, turns)
+    rows = [
+        [
+            name,
+            units.duration(seconds),
+            units.duration(got.bare),
+            f"{seconds / got.bare:.2f}",
+            f"{OVERHEAD_TARGET:g}, {'met' if seconds <= OVERHEAD_TARGET * got.bare else 'MISSED'}",
+            f"{seconds / got.launch_alone:.2f}",
+        ]
+        for name, seconds in got.ours.items()
+    ]
+    print(f"The launch alone, with no allocation, takes {units.duration(got.launch_alone)}.\n")
+    print(markup.table(_OVERHEAD_HEADER, rows))
+    return 0
+
+
+def _overhead_on_a_dry_gpu(turns: int) -> int:
+    try:
+        env = dry.environment(1) | {"BUGBOOK_TRITON": "1"}
+    except dry.Unavailable as reason:
+        raise UsageError(f"there is no GPU, and {reason}.") from reason
+    code = f"from bugbook import bench; exit(bench.exit_status(lambda: bench.overhead({turns})))"
+    limits = Limits(seconds=600)
+    finished = run_process([sys.executable, "-c", code], limits, env=env)
+    print(finished.stdout, end="")
+    print(finished.stderr, end="", file=sys.stderr)
+    if finished.exceeded:
+        raise OSError(f"the benchmark was {limits.describe(finished.exceeded)}.")
+    return finished.returncode if finished.returncode >= 0 else 1
+
+
 if __name__ == "__main__":
-    sys.exit(exit_status(main))
+    parser = argparse.ArgumentParser("python -m bugbook.bench", description=__doc__)
+    parser.add_argument("--overhead", action="store_true", help=overhead.__doc__)
+    sys.exit(exit_status(overhead if parser.parse_args().overhead else main))
