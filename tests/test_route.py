@@ -4,7 +4,13 @@ import sysconfig
 
 import pytest
 import torch
+from support import DEVICE
+from torch.autograd import forward_ad
 
+from bugbook.bugs.btrifact_empty_info.fix import lu_factor
+from bugbook.bugs.heaviside_cpu_scalar.fix import heaviside
+from bugbook.bugs.permute_negative_dims.fix import permute
+from bugbook.bugs.rsub_wrong_device.fix import rsub
 from bugbook.ops import route
 
 
@@ -31,3 +37,51 @@ def test_the_header_may_be_on_the_compilers_path(obstacle, tmp_path, monkeypatch
     (tmp_path / "elsewhere" / "Python.h").touch()
     monkeypatch.setenv("CPATH", f"{tmp_path / 'missing'}:{tmp_path / 'elsewhere'}")
     assert obstacle() is None
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_kernel_takes_only_tensors_that_are_plain_memory(monkeypatch):
+    monkeypatch.setattr(route, "obstacle", lambda device: None)
+    x, escaped = torch.ones(2, 2), []
+
+    def serves(t):
+        return route.kernel_serves(t.device, {t.dtype}, t)
+
+    torch.func.grad(lambda t: escaped.append(t) or t.sum())(x)
+    torch.func.functionalize(lambda t: escaped.append(t) or t.sum())(x)
+    assert serves(x)
+    assert serves(torch.nn.Parameter(x))
+    others = {
+        "subclass": x.as_subclass(Subclass),
+        "coo": x.to_sparse(),
+        "csr": x.to_sparse_csr(),
+        "nested": torch.nested.nested_tensor([x, x]),
+        "negated": torch._neg_view(x),
+        "conjugated": x.cfloat().conj(),
+        "batched": torch._add_batch_dim(x, 0, 1),
+        "left over from grad": escaped[0],
+        "left over from functionalize": escaped[1],
+    }
+    assert [name for name, t in others.items() if serves(t)] == []
+    with forward_ad.dual_level():
+        assert not serves(forward_ad.make_dual(x, x.clone()))
+
+
+def test_a_constant_inside_a_transform(either_path):
+    c = torch.arange(4.0, device=DEVICE).view(2, 2)
+    gradient = torch.func.grad(lambda t: (t * rsub(c, 1) * permute(c, (1, 0), copy=True)).sum())
+    assert torch.equal(gradient(torch.ones_like(c)), (1 - c) * c.T)
+
+
+def test_the_compiler_gets_the_primitives_in_one_graph(kernels):
+    def work(x):
+        return heaviside(x, x), lu_factor(x).LU, rsub(x, 1)
+
+    x = torch.eye(2, device=DEVICE)
+    got = torch.compile(work, backend="eager", fullgraph=True)(x)
+    assert kernels == []
+    torch.testing.assert_close(got, work(x))

@@ -18,9 +18,11 @@ def require_tensor(name: str, value: object) -> None:
 
 def wrap_dim(dim: int, ndim: int) -> int:
     """Count a negative dim from the end. A 0-dim tensor takes 0 and -1."""
-    if isinstance(dim, bool):
-        raise TypeError("a dim must be an int, not bool")
-    dim, rank = operator.index(dim), max(ndim, 1)
+    if type(dim) is not int:
+        if isinstance(dim, bool):
+            raise TypeError("a dim must be an int, not bool")
+        dim = operator.index(dim)
+    rank = ndim or 1
     if not -rank <= dim < rank:
         raise IndexError(f"dim {dim} is out of range: expected {-rank} to {rank - 1}")
     return dim % rank
@@ -34,13 +36,19 @@ def wrap_distinct_dims(dims: Iterable[int], ndim: int) -> list[int]:
 
 
 def is_cpu_scalar(operand: object) -> TypeGuard[Tensor]:
-    return isinstance(operand, Tensor) and operand.ndim == 0 and operand.is_cpu
+    return isinstance(operand, Tensor) and operand.is_cpu and operand.ndim == 0
 
 
 def common_device(*operands: Operand) -> torch.device:
     """The one device that the operands share. Numbers and CPU scalars go with any."""
-    devices = {t.device for t in operands if isinstance(t, Tensor) and not is_cpu_scalar(t)}
-    if len(devices) > 1:
-        found = " and ".join(sorted(map(str, devices)))
-        raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}")
-    return devices.pop() if devices else CPU
+    device = None
+    for t in operands:
+        if not isinstance(t, Tensor) or (t.is_cpu and t.ndim == 0):
+            continue
+        if device is None:
+            device = t.device
+        elif t.device != device:
+            tensors = (t for t in operands if isinstance(t, Tensor) and not is_cpu_scalar(t))
+            found = " and ".join(sorted({str(t.device) for t in tensors}))
+            raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}")
+    return CPU if device is None else device

@@ -10,7 +10,10 @@ Result = TypeVar("Result")
 
 
 def needs_gradient(*operands: object) -> bool:
-    return torch.is_grad_enabled() and any(getattr(t, "requires_grad", False) for t in operands)
+    for operand in operands:
+        if getattr(operand, "requires_grad", False):
+            return torch.is_grad_enabled()
+    return False
 
 
 def without_derivative(name: str, function: Callable[..., Result], *operands: Tensor) -> Result:

@@ -12,9 +12,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+_NO_GUARD = nullcontext()
 
 
 @cache
@@ -45,25 +48,37 @@ def _has_python_header() -> bool:
 
 
 def kernel_serves(device: torch.device, dtypes: Container[torch.dtype], *operands: object) -> bool:
-    return (
-        not torch.compiler.is_compiling()  # the compiler does better with the primitives
-        and obstacle(device) is None
-        and all(_is_plain(t) and t.dtype in dtypes for t in operands if isinstance(t, Tensor))
-    )
+    if (
+        is_compiling()  # the compiler does better with the primitives
+        or obstacle(device) is not None
+        or torch._C._are_functorch_transforms_active()  # which may wrap even a new output
+    ):
+        return False
+    for t in operands:  # a generator would take longer than the checks
+        if isinstance(t, Tensor) and not (t.dtype in dtypes and _is_plain(t)):
+            return False
+    return True
 
 
 def launching_on(device: torch.device) -> AbstractContextManager[object]:
     """Triton launches on the current device, wherever the tensors are. Make it theirs."""
-    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    if is_compiling():  # which cannot trace the short cut below
+        return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    gpu = _gpu_number(device)
+    return _NO_GUARD if gpu is None or gpu == torch._C._cuda_getDevice() else torch.cuda.device(gpu)
+
+
+@cache  # `device.type` builds a string each time
+def _gpu_number(device: torch.device) -> int | None:
+    return device.index if device.type == "cuda" else None
 
 
 def _is_plain(tensor: Tensor) -> bool:
     """A kernel sees memory alone, so the memory must be all that there is to the tensor."""
     return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
+        type(tensor) in _PLAIN_TYPES
+        and torch._C._has_storage(tensor)  # sparse and batched tensors have none
+        and not torch._is_functional_tensor(tensor)
         and not (tensor.is_nested or tensor.is_neg() or tensor.is_conj())
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
-        and forward_ad.unpack_dual(tensor).tangent is None
+        and (forward_ad._current_level < 0 or forward_ad.unpack_dual(tensor).tangent is None)
     )
