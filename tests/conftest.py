@@ -29,19 +29,19 @@ def kernels(monkeypatch):
     """Send the fixes to their kernels, in Triton's interpreter if need be. Yields the launches."""
     if importlib.util.find_spec("triton") is None:
         pytest.skip("Triton is not installed; it comes with torch's CUDA builds")
-    from triton.runtime.jit import KernelInterface
+    from bugbook.ops.plans import Launch
 
     if DEVICE.type == "cpu":
         monkeypatch.setattr(route, "obstacle", lambda device: None)
     elif reason := route.obstacle(DEVICE):
         pytest.skip(reason)
-    launches, with_grid = [], KernelInterface.__getitem__
+    launches, run = [], Launch.run
 
-    def record(kernel, grid):
-        launches.append(kernel.fn.__name__)
-        return with_grid(kernel, grid)
+    def record(launch, *values):
+        launches.append(launch.kernel.fn.__name__)
+        run(launch, *values)
 
-    monkeypatch.setattr(KernelInterface, "__getitem__", record)
+    monkeypatch.setattr(Launch, "run", record)
     return launches
 
 

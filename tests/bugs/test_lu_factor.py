@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import COMPLEX, DEVICE, OperatorLog, assert_like, opinfo_samples, shapes, tensors
 
-from bugbook.bugs.btrifact_empty_info.factor import factor
 from bugbook.bugs.btrifact_empty_info.fix import lu_factor
 
 NAN, INF = torch.nan, torch.inf
@@ -95,11 +94,18 @@ def test_never_calls_an_lu(either_path):
 
 
 @pytest.mark.parametrize("shape", [(70, 4, 4), (5, 17, 9), (3, 5, 32), (2, 32, 32)])
-def test_the_kernel_writes_info_even_into_dirty_memory(kernels, shape):
+def test_the_kernel_writes_info_even_into_dirty_memory(kernels, monkeypatch, shape):
     a = torch.randn(shape, dtype=torch.float64, device=DEVICE)
     a[1, :, 2] = 0
-    sevens = torch.full((len(a),), 7, dtype=torch.int32, device=DEVICE)
-    assert_like(lambda t: tuple(factor(t, lambda _: sevens)), lapack, a)
+    dirtied, empty = [], torch.Tensor.new_empty_strided
+
+    def sevens(*args, **kwargs):
+        dirtied.append(empty(*args, **kwargs).fill_(7))
+        return dirtied[-1]
+
+    monkeypatch.setattr(torch.Tensor, "new_empty_strided", sevens)
+    assert_like_lapack(a)
+    assert (len(a),) in [t.shape for t in dirtied]
     assert kernels == ["lu_kernel"]
 
 

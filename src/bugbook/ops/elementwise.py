@@ -1,6 +1,9 @@
 """Launch a Triton kernel over two broadcast operands, each a tensor or a number."""
 
+import math
 import struct
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,16 +13,19 @@ from torch import Tensor
 
 from bugbook.ops.addressing import offsets
 from bugbook.ops.arguments import Operand
-from bugbook.ops.layout import coalesce, needs_64_bits
+from bugbook.ops.layout import Ints, Layout, blocks, broadcast_strides, coalesce, needs_64_bits
+from bugbook.ops.plans import Launch, planned
 
 _WARPS = 8
 _BYTES_PER_THREAD = 16  # one vector load and one vector store
+_FLOAT64, _INT64 = struct.Struct("d"), struct.Struct("q")
 
 
 def as_bits(number: Any, dtype: torch.dtype) -> int:
     """A number as an int64 kernel argument. Triton would round a Python float to float32."""
     if dtype.is_floating_point:
-        return int(struct.unpack("q", struct.pack("d", number))[0])
+        bits: int = _INT64.unpack(_FLOAT64.pack(number))[0]
+        return bits
     return (int(number) + 2**63) % 2**64 - 2**63
 
 
@@ -52,34 +58,59 @@ def read(pointer, bits, strides, index, inside, sizes, dtype: tl.constexpr):
 
 def empty_result(a: Operand, b: Operand, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Memory for the result, in the order of the first operand that has its shape."""
-    tensors = [t for t in (a, b) if isinstance(t, Tensor)]
-    shape = torch.broadcast_tensors(*tensors)[0].shape
-    for tensor in tensors:
-        if tensor.shape == shape:
-            return torch.empty_like(tensor, dtype=dtype, device=device)
-    return torch.empty(shape, dtype=dtype, device=device)
+    if not isinstance(a, Tensor):
+        a, b = b, a
+    assert isinstance(a, Tensor)
+    if isinstance(b, Tensor) and b.ndim and b.shape != a.shape:
+        shape = torch.broadcast_tensors(a, b)[0].shape if a.ndim else b.shape
+        if shape not in (a.shape, b.shape):
+            return torch.empty(size=shape, dtype=dtype, device=device)
+        a = a if a.shape == shape else b
+    if a.dtype is dtype and a.device == device:
+        return torch.empty_like(a)  # keywords are slow to parse
+    return torch.empty_like(a, dtype=dtype, device=device)
 
 
-def launch(kernel: triton.JITFunction, out: Tensor, a: Operand, b: Operand, *extra: int) -> None:
-    """The kernel takes `out, count, sizes`, then `pointer, bits, strides` for each operand."""
-    if out.numel() == 0:
-        return
-    views = {i: t.expand(out.shape) for i, t in enumerate((a, b)) if isinstance(t, Tensor)}
-    sizes, _, *strides = coalesce(out.shape, out.stride(), *(t.stride() for t in views.values()))
-    arguments: list[object] = []
-    for position, operand in enumerate((a, b)):
-        if position in views:
-            arguments += [operand, 0, strides.pop(0)]
+def launcher(kernel: triton.JITFunction, extras: int = 0) -> Callable[..., None]:
+    """The kernel takes `out, count, sizes`, `pointer, bits, strides` twice, and `extras` bits."""
+    plan = planned(partial(_plan, kernel, extras))
+
+    def launch(out: Tensor, a: Operand, b: Operand, *extra_bits: int) -> None:
+        dtype, a_layout, b_layout = out.dtype, None, None
+        if isinstance(a, Tensor):
+            a_layout = a.shape, a.stride()
         else:
-            arguments += [None, as_bits(operand, out.dtype), None]
-    block = _WARPS * 32 * _BYTES_PER_THREAD // out.itemsize
-    kernel[(triton.cdiv(out.numel(), block),)](
-        out,
-        out.numel(),
-        sizes,
-        *arguments,
-        *extra,
-        BLOCK=block,
-        WIDE=needs_64_bits(out, *views.values()),
-        num_warps=_WARPS,
-    )
+            a = as_bits(a, dtype)
+        if isinstance(b, Tensor):
+            b_layout = b.shape, b.stride()
+        else:
+            b = as_bits(b, dtype)
+        if found := plan(dtype, out.stride(), a_layout, b_layout):
+            found.run(out, a, b, *extra_bits)
+
+    return launch
+
+
+def _plan(
+    kernel: triton.JITFunction,
+    extras: int,
+    dtype: torch.dtype,
+    out_strides: Ints,
+    *layouts: Layout | None,
+) -> Launch | None:
+    """An operand that is a number has no layout. An empty result needs no launch."""
+    ndim, tensors = len(out_strides), [layout for layout in layouts if layout]
+    padded = [(1,) * (ndim - len(sizes)) + tuple(sizes) for sizes, _ in tensors]
+    shape = [max(sizes) if all(sizes) else 0 for sizes in zip(*padded, strict=True)]
+    if 0 in shape:
+        return None
+    broadcast = [broadcast_strides(*layout, ndim) for layout in tensors]
+    sizes, _, *strides = coalesce(shape, out_strides, *broadcast)
+    operands: list[object] = []
+    for layout in layouts:
+        operands += [Tensor, 0, strides.pop(0)] if layout else [None, int, None]
+    count, block = math.prod(shape), _WARPS * 32 * _BYTES_PER_THREAD // dtype.itemsize
+    return Launch(
+        kernel, blocks(count, block), Tensor, count, sizes, *operands, *[int] * extras,
+        BLOCK=block, WIDE=needs_64_bits(shape, out_strides, *broadcast), num_warps=_WARPS,
+    )  # fmt: skip

@@ -1,6 +1,7 @@
 """The factorisation that the fix and the reenactment share. Only `info`'s allocation differs."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from bugbook.ops import route
 from bugbook.ops.arguments import require_tensor
-from bugbook.ops.gradients import without_derivative
+from bugbook.ops.gradients import needs_gradient, without_derivative
 
 LARGEST_FOR_KERNEL = 32
 _KERNEL_DTYPES = {torch.float32, torch.float64}
@@ -27,28 +28,32 @@ def factor(a: Tensor, allocate_info: Callable[[Tensor], Tensor]) -> Factors:
         raise RuntimeError(f"lu_factor needs 2 or more dims, and a has shape {list(a.shape)}")
     if a.dtype not in _DTYPES and a.numel():
         raise NotImplementedError(f"lu_factor is not implemented for {a.dtype}")
+    if needs_gradient(a):  # come back in here, with autograd off
+        return Factors(*without_derivative("lu_factor", lambda a: (*factor(a, allocate_info),), a))
+    shape = a.shape
+    small = shape[-1] <= LARGEST_FOR_KERNEL and shape[-2] <= LARGEST_FOR_KERNEL
+    if small and 0 not in shape and route.kernel_serves(a.device, _KERNEL_DTYPES, a):
+        return Factors(*_kernel()(a))
+    *batch, rows, columns = shape
+    info = allocate_info(a)
+    pivots = a.new_empty((*batch, min(rows, columns)), dtype=torch.int32)
+    lu = a.new_empty((*batch, columns, rows)).mT  # by columns, as LAPACK stores it
+    solve(a, lu, pivots, info)
+    return Factors(lu, pivots, info)
 
-    def run(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        *batch, rows, columns = a.shape
-        info = allocate_info(a)
-        pivots = a.new_empty((*batch, min(rows, columns)), dtype=torch.int32)
-        lu = a.new_empty((*batch, columns, rows)).mT  # by columns, as LAPACK stores it
-        solve(a, lu, pivots, info)
-        return lu, pivots, info
 
-    return Factors(*without_derivative("lu_factor", run, a))
+@cache  # an import statement takes time on every call
+def _kernel() -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
+    from bugbook.bugs.btrifact_empty_info.kernel import factor  # imports Triton
+
+    return factor
 
 
 def solve(a: Tensor, lu: Tensor, pivots: Tensor, info: Tensor) -> None:
     """Fill the three outputs. Like cuBLAS, return at once when there is nothing to factor."""
     if a.numel() == 0:
         return
-    if max(a.shape[-2:]) <= LARGEST_FOR_KERNEL and route.kernel_serves(a.device, _KERNEL_DTYPES, a):
-        from bugbook.bugs.btrifact_empty_info import kernel  # imports Triton
-
-        kernel.eliminate(a, lu, pivots, info)
-    else:
-        eliminate(lu.copy_(a), pivots, info)
+    eliminate(lu.copy_(a), pivots, info)
 
 
 def eliminate(lu: Tensor, pivots: Tensor, info: Tensor) -> None:

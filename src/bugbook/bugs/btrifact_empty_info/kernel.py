@@ -1,11 +1,23 @@
 """LU of small matrices in Triton, with each matrix held in registers from load to store."""
 
+import math
+
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from bugbook.ops.addressing import offsets, program_number
-from bugbook.ops.layout import coalesce, needs_64_bits
+from bugbook.ops.layout import (
+    Ints,
+    Layout,
+    blocks,
+    coalesce,
+    contiguous_strides,
+    needs_64_bits,
+    next_power_of_2,
+)
+from bugbook.ops.plans import Launch, planned
 from bugbook.ops.route import launching_on
 
 _WARPS = 4
@@ -65,13 +77,34 @@ def subtract_and_rotate(columns, unfinished, below, pivot, holder):
     return rotated + (tl.where(below, factor, columns[0]),)  # noqa: RUF005 (Triton has no `*`)
 
 
-def eliminate(a: Tensor, lu: Tensor, pivots: Tensor, info: Tensor) -> None:
-    *batch, rows, columns = a.shape
-    batch_sizes, _, batch_strides = coalesce(batch, info.stride(), a.stride()[:-2])
-    lanes = triton.next_power_of_2(rows)
-    group = _WARPS * 32 // lanes
+def factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The kernel writes every element of all three outputs, so none is cleared first."""
+    launch, lu_layout, pivots_layout, info_layout = _plan(a.shape, a.stride())
+    lu = a.new_empty_strided(*lu_layout)
+    pivots = a.new_empty_strided(*pivots_layout, dtype=torch.int32)
+    info = pivots.new_empty_strided(*info_layout)
     with launching_on(a.device):
-        lu_kernel[(triton.cdiv(info.numel(), group),)](
-            a, lu, pivots, info, info.numel(), batch_sizes, batch_strides, *a.stride()[-2:],
-            M=rows, N=columns, LANES=lanes, GROUP=group, WIDE=needs_64_bits(a), num_warps=_WARPS,
-        )  # fmt: skip
+        launch.run(a, lu, pivots, info)
+    return lu, pivots, info
+
+
+@planned
+def _plan(shape: Ints, strides: Ints) -> tuple[Launch, Layout, Layout, Layout]:
+    batch, (rows, columns) = tuple(shape[:-2]), shape[-2:]
+    batch_sizes, _, batch_strides = coalesce(batch, contiguous_strides(batch), strides[:-2])
+    matrices, lanes = math.prod(batch), next_power_of_2(rows)
+    group = _WARPS * 32 // lanes
+    launch = Launch(
+        lu_kernel, blocks(matrices, group),
+        Tensor, Tensor, Tensor, Tensor, matrices, batch_sizes, batch_strides, *strides[-2:],
+        M=rows, N=columns, LANES=lanes, GROUP=group,
+        WIDE=needs_64_bits(shape, strides), num_warps=_WARPS,
+    )  # fmt: skip
+    by_columns = (*contiguous_strides(shape)[:-2], 1, rows)  # as LAPACK stores it
+    pivots = (*batch, min(rows, columns))
+    return (
+        launch,
+        (tuple(shape), by_columns),
+        (pivots, contiguous_strides(pivots)),
+        (batch, contiguous_strides(batch)),
+    )

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from bugbook.bugs.heaviside_cpu_scalar.launcher import step
-from bugbook.ops.arguments import Operand, is_cpu_scalar
+from bugbook.ops.arguments import CPU, Operand, is_cpu_scalar
 
 
 def as_argument(operand: Tensor, device: torch.device) -> Operand:
     """What the launcher is given for `operand`."""
-    if is_cpu_scalar(operand) and device.type != "cpu":
+    if is_cpu_scalar(operand) and device != CPU:
         return operand.item()  # read on the host; it travels inside the launch
     return operand
 

@@ -27,8 +27,11 @@ def step_kernel(
     tl.store(out + index, tl.where(a == 0, at_zero, (a > 0).to(a.dtype)), inside)
 
 
+_launch = elementwise.launcher(step_kernel)
+
+
 def step(x: Operand, values: Operand, dtype: torch.dtype, device: torch.device) -> Tensor:
     out = elementwise.empty_result(x, values, dtype, device)
     with launching_on(device):
-        elementwise.launch(step_kernel, out, x, values)
+        _launch(out, x, values)
     return out

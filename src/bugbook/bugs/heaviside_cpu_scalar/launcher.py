@@ -1,13 +1,14 @@
 """The two stages that the fix and the reenactment share: admit the operands, then launch."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
 from bugbook.ops import route
 from bugbook.ops.arguments import Operand, common_device, require_tensor
-from bugbook.ops.gradients import without_derivative
+from bugbook.ops.gradients import needs_gradient, without_derivative
 
 AsArgument = Callable[[Tensor, torch.device], Operand]
 _DTYPES = route.FLOATS | route.INTEGERS | {torch.bool}
@@ -15,11 +16,9 @@ _DTYPES = route.FLOATS | route.INTEGERS | {torch.bool}
 
 def step(x: Tensor, values: Tensor, as_argument: AsArgument) -> Tensor:
     device = admit(x, values)
-
-    def run(x: Tensor, values: Tensor) -> Tensor:
-        return launch(as_argument(x, device), as_argument(values, device), x.dtype, device)
-
-    return without_derivative("heaviside", run, x, values)
+    if needs_gradient(x, values):  # come back in here, with autograd off
+        return without_derivative("heaviside", partial(step, as_argument=as_argument), x, values)
+    return launch(as_argument(x, device), as_argument(values, device), x.dtype, device)
 
 
 def admit(x: Tensor, values: Tensor) -> torch.device:
@@ -39,11 +38,16 @@ def launch(x: Operand, values: Operand, dtype: torch.dtype, device: torch.device
         if isinstance(operand, Tensor) and operand.device != device:
             raise AssertionError(f"operand {position} is on {operand.device}, not on the device")
     if route.kernel_serves(device, _DTYPES, x, values):
-        from bugbook.bugs.heaviside_cpu_scalar import kernel  # imports Triton
-
-        return kernel.step(x, values, dtype, device)
+        return _kernel()(x, values, dtype, device)
     x, values = (
         t if isinstance(t, Tensor) else torch.full((), t, dtype=dtype, device=device)
         for t in (x, values)
     )
     return torch.where(x == 0, values, x > 0)
+
+
+@cache  # an import statement takes time on every call
+def _kernel() -> Callable[..., Tensor]:
+    from bugbook.bugs.heaviside_cpu_scalar.kernel import step  # imports Triton
+
+    return step

@@ -1,7 +1,7 @@
 """The mean in Triton: partial sums in parallel, then one more launch that adds and divides."""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import triton
@@ -9,7 +9,15 @@ import triton.language as tl
 from torch import Tensor
 
 from bugbook.ops.addressing import offsets, program_number
-from bugbook.ops.layout import coalesce, needs_64_bits
+from bugbook.ops.layout import (
+    Ints,
+    blocks,
+    coalesce,
+    contiguous_strides,
+    needs_64_bits,
+    next_power_of_2,
+)
+from bugbook.ops.plans import Launch, planned
 from bugbook.ops.route import launching_on
 
 _TILE = 4096
@@ -41,41 +49,66 @@ def sum_kernel(
     tl.store(out + row * shares + program % shares, result.to(wide), row < outputs)
 
 
-def mean(x: Tensor, dims: Sequence[int]) -> Tensor:
-    """The result keeps the reduced dims, with size 1."""
-    out = x.new_empty([1 if d in dims else size for d, size in enumerate(x.shape)])
+class _Step(NamedTuple):
+    launch: Launch
+    shape: Ints  # of what it writes
+    strides: Ints
+    dtype: torch.dtype
+
+
+def mean(x: Tensor, dims: Ints, keepdim: bool) -> Tensor:
     if x.numel() == 0:
-        return out.fill_(math.nan)
-    with launching_on(x.device):
-        _reduce(x, dims, out, divisor=x.numel() // out.numel(), scratch_bytes=_SCRATCH_BYTES)
-    return out
+        return x.new_full(_result_shape(x.shape, dims, keepdim), math.nan)
+    device = x.device
+    with launching_on(device):
+        for launch, shape, strides, dtype in _plan(x.shape, x.stride(), x.dtype, dims, keepdim):
+            out = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            launch.run(out, x)
+            x = out
+    return x
 
 
-def _reduce(x: Tensor, dims: Sequence[int], out: Tensor, divisor: int, scratch_bytes: int) -> None:
-    outputs, count = out.numel(), x.numel() // out.numel()
-    kept_sizes, _, kept_strides = coalesce(out.shape, out.stride(), x.stride())
-    sizes, strides = coalesce([x.size(d) for d in dims], [x.stride(d) for d in dims])
+def _result_shape(shape: Ints, dims: Ints, keepdim: bool) -> Ints:
+    return tuple(1 if d in dims else n for d, n in enumerate(shape) if keepdim or d not in dims)
+
+
+@planned
+def _plan(shape: Ints, strides: Ints, dtype: torch.dtype, dims: Ints, keepdim: bool) -> list[_Step]:
+    result = _result_shape(shape, dims, keepdim)
+    outputs, divisor = math.prod(result), math.prod(shape[d] for d in dims)
+    wide = torch.promote_types(dtype, torch.float32)
+    most_shares = max(1, _SCRATCH_BYTES // (outputs * wide.itemsize))
+    steps = []
+    launch, shares = _reduce(shape, strides, dims, divisor, most_shares)
+    if shares > 1:
+        partial_sums = (outputs, shares), (shares, 1)
+        steps.append(_Step(launch, *partial_sums, wide))
+        launch, _ = _reduce(*partial_sums, (1,), divisor, most_shares=1)
+    return [*steps, _Step(launch, result, contiguous_strides(result), dtype)]
+
+
+def _reduce(
+    shape: Ints, x_strides: Ints, dims: Ints, divisor: int, most_shares: int
+) -> tuple[Launch, int]:
+    """A launch, and how many partial sums it leaves for each output."""
+    kept = _result_shape(shape, dims, keepdim=True)
+    outputs, count = math.prod(kept), math.prod(shape[d] for d in dims)
+    kept_sizes, _, kept_strides = coalesce(kept, contiguous_strides(kept), x_strides)
+    sizes, strides = coalesce([shape[d] for d in dims], [x_strides[d] for d in dims])
     # Lay the tile's long side along memory, so that neighbouring threads read neighbours.
     if outputs > 1 and kept_strides[-1] < strides[-1]:
-        columns = min(_power(count), _TILE // min(128, _power(outputs)))
+        columns = min(next_power_of_2(count), _TILE // min(128, next_power_of_2(outputs)))
     else:
-        columns = min(_power(count), _TILE)
-    rows = min(_power(outputs), _TILE // columns)
+        columns = min(next_power_of_2(count), _TILE)
+    rows = min(next_power_of_2(outputs), _TILE // columns)
 
-    wide = torch.promote_types(x.dtype, torch.float32)
-    most_shares = max(1, scratch_bytes // (outputs * wide.itemsize))
-    share = columns * max(_STEPS, triton.cdiv(count, columns * most_shares))
-    shares = triton.cdiv(count, share)
+    share = columns * max(_STEPS, blocks(count, columns * most_shares))
+    shares = blocks(count, share)
     final = shares == 1  # the bug's flag: only the last launch may divide
-    target = out if final else x.new_empty((outputs, shares), dtype=wide)
-    sum_kernel[(triton.cdiv(outputs, rows) * shares,)](
-        target, x, outputs, kept_sizes, kept_strides, count, sizes, strides,
+    launch = Launch(
+        sum_kernel, blocks(outputs, rows) * shares,
+        Tensor, Tensor, outputs, kept_sizes, kept_strides, count, sizes, strides,
         share, shares, divisor if final else 1,
-        ROWS=rows, COLUMNS=columns, WIDE=needs_64_bits(x), num_warps=8,
+        ROWS=rows, COLUMNS=columns, WIDE=needs_64_bits(shape, x_strides), num_warps=8,
     )  # fmt: skip
-    if not final:
-        _reduce(target, [1], out.view(outputs, 1), divisor, scratch_bytes=0)
-
-
-def _power(count: int) -> int:
-    return int(triton.next_power_of_2(count))
+    return launch, shares

@@ -18,7 +18,8 @@ class Piece:
 
 def fits(x: Tensor, limit: int = INT32_MAX) -> bool:
     """The limit is on the byte offsets as well as on the count."""
-    return x.numel() <= 1 or (x.numel() <= limit and last_offset(x) * x.itemsize < limit)
+    last_byte = last_offset(x.shape, x.stride()) * x.itemsize
+    return x.numel() <= 1 or (x.numel() <= limit and last_byte < limit)
 
 
 def split(piece: Piece, reduced: Sequence[int], limit: int = INT32_MAX) -> Iterator[Piece]:

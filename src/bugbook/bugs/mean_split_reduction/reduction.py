@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -22,9 +23,10 @@ def reduced_dims(x: Tensor, dim: Dims, keepdim: bool) -> list[int]:
         raise TypeError(f"keepdim must be a bool, not {type(keepdim).__name__}")
     if not (x.is_floating_point() or x.is_complex()):
         raise NotImplementedError(f"mean needs a floating point or complex dtype, not {x.dtype}")
-    named = [] if dim is None else dim if isinstance(dim, Sequence) else [dim]
-    wrapped = wrap_distinct_dims(named, x.ndim)
-    return [d for d in range(x.ndim) if d in wrapped or not wrapped]
+    if dim is None:
+        return list(range(x.ndim))
+    wrapped = wrap_distinct_dims(dim if isinstance(dim, Sequence) else [dim], x.ndim)
+    return sorted(wrapped) if wrapped and x.ndim else list(range(x.ndim))
 
 
 def in_pieces(x: Tensor, dim: Dims, keepdim: bool, limit: int, finish: Finish) -> Tensor:
@@ -42,21 +44,24 @@ def in_pieces(x: Tensor, dim: Dims, keepdim: bool, limit: int, finish: Finish) -
 
 def in_kernel(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     dims = reduced_dims(x, dim, keepdim)
-    out: Tensor = _KernelMean.apply(x, dims) if needs_gradient(x) else _launch(x, dims)
+    if not needs_gradient(x):
+        return _kernel()(x, tuple(dims), keepdim)
+    out: Tensor = _KernelMean.apply(x, dims)
     return out if keepdim else out.squeeze(dims)
 
 
-def _launch(x: Tensor, dims: list[int]) -> Tensor:
-    from bugbook.bugs.mean_split_reduction import kernel  # imports Triton
+@cache  # an import statement takes time on every call
+def _kernel() -> Callable[..., Tensor]:
+    from bugbook.bugs.mean_split_reduction.kernel import mean  # imports Triton
 
-    return kernel.mean(x, dims)
+    return mean
 
 
 class _KernelMean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, dims: list[int]) -> Tensor:
         ctx.shape, ctx.count = x.shape, math.prod(x.size(d) for d in dims)
-        return _launch(x, dims)
+        return _kernel()(x, tuple(dims), keepdim=True)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:

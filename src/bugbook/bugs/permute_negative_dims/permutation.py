@@ -1,6 +1,7 @@
 """The permutation that the fix and the reenactment share. Only its inversion differs."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from bugbook.bugs.permute_negative_dims.heap import Int64Pointer, c_vector
 from bugbook.ops import route
 from bugbook.ops.arguments import require_tensor, wrap_distinct_dims
+from bugbook.ops.gradients import needs_gradient
 
 Invert = Callable[[Sequence[int], Int64Pointer], None]
 _KERNEL_DTYPES = route.FLOATS | route.INTEGERS | {torch.bool, torch.complex64}
@@ -22,6 +24,8 @@ def permuted(x: Tensor, dims: Sequence[int], copy: bool, invert: Invert) -> Tens
         raise RuntimeError(f"{len(dims)} dims were given for a tensor that has {x.ndim}")
     if not copy:
         return view(x, dims)
+    if not needs_gradient(x) and route.kernel_serves(x.device, _KERNEL_DTYPES, x):
+        return _launch(x, dims)  # an autograd Function would take longer than the launch
     result: Tensor = _PermutedCopy.apply(x, tuple(dims), invert)
     return result
 
@@ -36,12 +40,15 @@ def view(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.transpose(0, 0) if result is x else result  # a view even then, never x itself
 
 
-def contiguous_copy(x: Tensor) -> Tensor:
-    if route.kernel_serves(x.device, _KERNEL_DTYPES, x):
-        from bugbook.bugs.permute_negative_dims import kernel  # imports Triton
+def _launch(x: Tensor, dims: Sequence[int]) -> Tensor:
+    return _kernel()(x, tuple(wrap_distinct_dims(dims, x.ndim)))
 
-        return kernel.contiguous_copy(x)
-    return x.clone(memory_format=torch.contiguous_format)
+
+@cache  # an import statement takes time on every call
+def _kernel() -> Callable[..., Tensor]:
+    from bugbook.bugs.permute_negative_dims.kernel import permuted_copy  # imports Triton
+
+    return permuted_copy
 
 
 class _PermutedCopy(torch.autograd.Function):
@@ -49,7 +56,9 @@ class _PermutedCopy(torch.autograd.Function):
 
     @staticmethod
     def forward(x: Tensor, dims: Sequence[int], invert: Invert) -> Tensor:
-        return contiguous_copy(view(x, dims))
+        if route.kernel_serves(x.device, _KERNEL_DTYPES, x):
+            return _launch(x, dims)
+        return view(x, dims).clone(memory_format=torch.contiguous_format)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

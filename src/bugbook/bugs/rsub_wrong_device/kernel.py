@@ -27,9 +27,15 @@ def subtract_kernel(
     tl.store(out + index, a - from_bits(alpha_bits, dtype) * b, inside)
 
 
-def subtract(left: Operand, right: Tensor, alpha: complex, device: torch.device) -> Tensor:
-    out = elementwise.empty_result(left, right, torch.result_type(right, left), device)
-    a, b = (t.item() if is_cpu_scalar(t) else t for t in (left, right))
+_launch = elementwise.launcher(subtract_kernel, extras=1)
+
+
+def subtract(
+    left: Operand, right: Tensor, alpha: complex, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    out = elementwise.empty_result(left, right, dtype, device)
+    a = left.item() if is_cpu_scalar(left) else left
+    b = right.item() if is_cpu_scalar(right) else right
     with launching_on(device):  # without this line, the kernel has the bug of 2018
-        elementwise.launch(subtract_kernel, out, a, b, elementwise.as_bits(alpha, out.dtype))
+        _launch(out, a, b, elementwise.as_bits(alpha, dtype))
     return out
