@@ -3,16 +3,21 @@
 import importlib.util
 import os
 import shutil
+import sysconfig
 from collections.abc import Container
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+_NO_GUARD = nullcontext()
 
 
 @cache
@@ -26,31 +31,54 @@ def obstacle(device: torch.device) -> str | None:
         return "Triton is not installed"
     if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
         return "Triton needs a C compiler, and there is none"
+    if not _has_python_header():
+        return "Triton needs Python.h, and this Python has none"
     if torch.cuda.get_device_capability(device) < (8, 0):
         return "Triton needs compute capability 8.0"
     return None
 
 
+def _has_python_header() -> bool:
+    """Triton builds its launcher as a C extension. Look where it and the compiler will."""
+    scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")  # Debian's
+    folders = [sysconfig.get_paths(scheme)["include"]]
+    for variable in ("CPATH", "C_INCLUDE_PATH"):
+        folders += filter(None, os.environ.get(variable, "").split(os.pathsep))
+    return any(os.access(Path(folder, "Python.h"), os.R_OK) for folder in folders)
+
+
 def kernel_serves(device: torch.device, dtypes: Container[torch.dtype], *operands: object) -> bool:
-    return (
-        not torch.compiler.is_compiling()  # the compiler does better with the primitives
-        and obstacle(device) is None
-        and all(_is_plain(t) and t.dtype in dtypes for t in operands if isinstance(t, Tensor))
-    )
+    if (
+        is_compiling()  # the compiler does better with the primitives
+        or obstacle(device) is not None
+        or torch._C._are_functorch_transforms_active()  # which may wrap even a new output
+    ):
+        return False
+    for t in operands:  # a generator would take longer than the checks
+        if isinstance(t, Tensor) and not (t.dtype in dtypes and _is_plain(t)):
+            return False
+    return True
 
 
 def launching_on(device: torch.device) -> AbstractContextManager[object]:
     """Triton launches on the current device, wherever the tensors are. Make it theirs."""
-    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    if is_compiling():  # which cannot trace the short cut below
+        return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    gpu = _gpu_number(device)
+    return _NO_GUARD if gpu is None or gpu == torch._C._cuda_getDevice() else torch.cuda.device(gpu)
+
+
+@cache  # `device.type` builds a string each time
+def _gpu_number(device: torch.device) -> int | None:
+    return device.index if device.type == "cuda" else None
 
 
 def _is_plain(tensor: Tensor) -> bool:
     """A kernel sees memory alone, so the memory must be all that there is to the tensor."""
     return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
+        type(tensor) in _PLAIN_TYPES
+        and torch._C._has_storage(tensor)  # sparse and batched tensors have none
+        and not torch._is_functional_tensor(tensor)
         and not (tensor.is_nested or tensor.is_neg() or tensor.is_conj())
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
-        and forward_ad.unpack_dual(tensor).tangent is None
+        and (forward_ad._current_level < 0 or forward_ad.unpack_dual(tensor).tangent is None)
     )
