@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - pytorch>=2.11
+  - cloudpickle>=3
   - ipykernel>=6.29
   - ipython>=8.20
   - jinja2>=3.1

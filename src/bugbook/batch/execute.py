@@ -16,6 +16,7 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from bugbook.errors import UsageError
+from bugbook.isolate.gpus import lease
 from bugbook.isolate.process import Finished, Limits, run_process
 from bugbook.isolate.verdict import describe_exit
 from bugbook.report import notebooks, results
@@ -29,9 +30,19 @@ class NotebookJob:
     parameters: Mapping[str, object]
     seconds: float
     files: Mapping[str, bytes]  # a report's own, which its notebook reads from its folder
+    gpus: int = 1  # that it takes for itself, where there are so many
 
 
 def execute(job: NotebookJob) -> tuple[NotebookNode, RunResult]:
+    device = str(job.parameters.get("device", "auto"))
+    with lease(job.gpus, device) as env:
+        renamed = {"device": "cuda:0"} if env and ":" in device else {}  # it sees no other GPU
+        return _execute(job, {**job.parameters, **renamed}, env)
+
+
+def _execute(
+    job: NotebookJob, parameters: Mapping[str, object], env: dict[str, str]
+) -> tuple[NotebookNode, RunResult]:
     started, limits = time.monotonic(), Limits(seconds=job.seconds)
     notebook = _without_outputs(job.notebook)
     cells = len(notebooks.code_cells(notebook)) + bool(job.parameters)
@@ -45,11 +56,11 @@ def execute(job: NotebookJob) -> tuple[NotebookNode, RunResult]:
         for name, content in job.files.items():
             (folder / name).write_bytes(content)
         (folder / "in.ipynb").write_text(notebooks.to_text(notebook), encoding="utf-8")
-        arguments = ["in.ipynb", "out.ipynb", json.dumps(job.parameters)]
+        arguments = ["in.ipynb", "out.ipynb", json.dumps(parameters)]
         finished = run_process(
             [sys.executable, "-m", "bugbook.batch.worker", *arguments],
             limits,
-            env=_environment(),
+            env=_environment() | env,
             cwd=folder,
             on_stdout=lambda chunk: progress.update(chunk.count(b"\n")),
         )

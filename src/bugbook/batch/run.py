@@ -73,7 +73,9 @@ def _default_workers(checked: Parameters) -> int:
 def job_for(chapter: Chapter, injected: Mapping[str, object], seconds: float) -> NotebookJob:
     folder = chapter.notebook.parent
     files = {path.name: path.read_bytes() for name in _REPORT_FILES for path in folder.glob(name)}
-    return NotebookJob(chapter.id, notebooks.read(chapter.notebook), injected, seconds, files)
+    bug = chapter.bug or (catalog.load(folder) if "bug.toml" in files else None)
+    notebook, gpus = notebooks.read(chapter.notebook), max(bug.gpus if bug else 0, 1)
+    return NotebookJob(chapter.id, notebook, injected, seconds, files, gpus=gpus)
 
 
 def _check_machine(checked: Parameters) -> None:

@@ -1,5 +1,6 @@
 """Apply the detectors to a user's own operator, from one example call."""
 
+import io
 import re
 import warnings
 from collections.abc import Callable, Iterable
@@ -10,8 +11,9 @@ from typing import Any
 import torch
 
 from bugbook.errors import UsageError
-from bugbook.hunt import plan, sweeping
+from bugbook.hunt import errors, plan, sweeping
 from bugbook.hunt.calls import Call, map_tensors
+from bugbook.hunt.forking import error_in_a_fork
 from bugbook.hunt.journal import Journal
 from bugbook.hunt.launching import Message, Retrial, run_worker
 from bugbook.hunt.literals import Name, NoSource, is_plain, literal, tensor_literal
@@ -26,6 +28,7 @@ from bugbook.model import Evidence
 
 _DRY_GPUS = 2
 _COMPILING_SECONDS = 30  # the time for a case on a GPU, where a kernel may have to be built
+_NO_GRADIENTS = "its gradients, because a fork cannot run autograd after this process has"
 _EXAMPLE_FAILS = re.compile(r"the example fails on \S+ before any change: (.*)")
 
 
@@ -45,17 +48,19 @@ def check(
         )
     name = _name_of(fn)
     given = Call(fn, args, kwargs, name)
-    tasks = _tasks(chosen, _device_of(given))
+    device = _device_of(given)
+    tasks = _tasks(chosen, device)
     example = given.with_tensors([tensor.detach().cpu() for tensor in given.tensors])
     try:
         operator = as_operator(example, name)
     except NoSource as reason:
-        runs = [_in_forks(example, tasks, str(reason))]
+        runs = [_without_source(example, device, tasks, str(reason))]
     else:
         runs = _in_new_processes(operator, tasks)
         if (error := _example_error(runs)) is not None:
             # It may rest on state that its source does not show, such as a registration.
-            runs = [_in_forks(example, tasks, f"in a new process it fails with {error}")]
+            why = f"in a new process it fails with {error}"
+            runs = [_without_source(example, device, tasks, why)]
     if (error := _example_error(runs)) is not None:
         raise UsageError(f"the example call of {name} fails as it is: {error}")
     return _report(name, chosen, runs)
@@ -71,7 +76,8 @@ def assert_clean(
         repro = f"\n\nThe first finding's repro:\n\n{report[0].repro}" if report else ""
         raise AssertionError(f"{report}{repro}")
     for detector, coverage in report.coverage.items():
-        for reason in coverage.why_could_not_run:
+        gradients = [why for why in coverage.why_cases_could_not_run if _NO_GRADIENTS in why]
+        for reason in (*coverage.why_could_not_run, *gradients):
             warnings.warn(f"{detector} could not run on {report.title}: {reason}", stacklevel=2)
     for finding in report.unconfirmed:
         warnings.warn(f"seen once, but not in a fresh process: {finding.detail}", stacklevel=2)
@@ -97,8 +103,8 @@ def _device_of(call: Call) -> str:
 def _tasks(detectors: Iterable[str], device: str) -> list[Task]:
     tasks: list[Task] = []
     for name in detectors:
-        enough = device != CPU and torch.cuda.device_count() >= plan.GPUS_NEEDED.get(name, 1)
-        tasks += plan.tasks_for([name], device if enough else CPU, _DRY_GPUS)
+        one_is_enough = plan.GPUS_NEEDED.get(name, 0) <= 1  # no other real GPU is ours to use
+        tasks += plan.tasks_for([name], device if one_is_enough else CPU, _DRY_GPUS)
     return tasks
 
 
@@ -149,8 +155,8 @@ def _not_run(name: str, tasks: list[Task]) -> Message:
     return tally.result(name)
 
 
-def _in_forks(example: Call, tasks: list[Task], why: str) -> Run:
-    """For what cannot be sent to a new process. A fork has it already, but can have no GPU."""
+def _without_source(example: Call, device: str, tasks: list[Task], why: str) -> Run:
+    """On the CPU alone: in forks, which have the operator already, or else from a pickle."""
     obstacle = f"a GPU needs a new process, and {why}"
     placed = dict.fromkeys(
         Task(task.detector, DRY, task.obstacle or obstacle)
@@ -164,10 +170,39 @@ def _in_forks(example: Call, tasks: list[Task], why: str) -> Run:
     expression = f"torch.ops.{example.function}" if registered else name
     example = replace(example, expression=expression, definitions=note)
     job = Job(tuple(placed), large_bytes=plan.large_budget())
-    (result,) = supervise([Subject(name, name, lambda: [example])], job)
-    if result["suspects"]:  # no script can confirm them, so a second fork must
-        (again,) = supervise([Subject(name, name, lambda: [example])], job)
-        result["seen_twice"] = [suspect_key(suspect) for suspect in again["suspects"]]
+    no_autograd = error_in_a_fork(_backward_pass)
+    if no_autograd or device != CPU:  # a fork could not read a module's weights from a GPU either
+        run = _from_a_pickle(example, name, job)
+        if not isinstance(run, str):
+            return run
+        if no_autograd:
+            reason = f"{_NO_GRADIENTS}, and a pickled copy fails with {run}"
+            job = replace(job, gradient_obstacle=reason)
+    return _twice(lambda: list(supervise([Subject(name, name, lambda: [example])], job)))
+
+
+def _backward_pass() -> None:
+    with torch.inference_mode(False), torch.enable_grad():
+        torch.ones((), device=CPU, requires_grad=True).backward()
+
+
+def _from_a_pickle(example: Call, name: str, job: Job) -> Run | str:
+    """The run in a new process, or the error that kept the example from working there."""
+    try:
+        import cloudpickle
+
+        torch.save(example, pickled := io.BytesIO(), pickle_module=cloudpickle)
+    except Exception as error:  # an object can refuse in any way
+        return errors.headline(error)
+    operator = Operator(name, "", "", "", pickled.getvalue())
+    run = _twice(lambda: run_worker(replace(job, operators=(operator,))))
+    return _example_error([run]) or run
+
+
+def _twice(work: Callable[[], list[Message]]) -> Run:
+    result = work()[-1]
+    if result["suspects"]:  # no script can confirm them, so a second run must
+        result["seen_twice"] = [suspect_key(suspect) for suspect in work()[-1]["suspects"]]
     return None, result
 
 
@@ -177,8 +212,8 @@ def _example_error(runs: list[Run]) -> str | None:
     if any(status in ("held", "refused", "failed") for _, status, _, _ in endings):
         return None
     unloadable = (result["unloadable"] for _, result in runs)
-    errors = (found[1] for _, _, reason, _ in endings if (found := _EXAMPLE_FAILS.match(reason)))
-    return next(filter(None, (*unloadable, *errors)), None)
+    failures = (found[1] for _, _, reason, _ in endings if (found := _EXAMPLE_FAILS.match(reason)))
+    return next(filter(None, (*unloadable, *failures)), None)
 
 
 def _report(name: str, detectors: tuple[str, ...], runs: list[Run]) -> Report:

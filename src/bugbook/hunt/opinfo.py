@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice, product
 from typing import Any
-from unittest import mock
 
 import numpy
 import torch
@@ -20,6 +19,7 @@ from bugbook.hunt.calls import Call, map_tensors
 from bugbook.hunt.detectors.case import CannotRun, difference, on_cpu, runs
 from bugbook.hunt.errors import headline
 from bugbook.hunt.false_alarms import FALSE_ALARMS, WAIVERS
+from bugbook.hunt.forking import driver_untouched
 from bugbook.hunt.literals import NoSource, is_plain
 from bugbook.hunt.probing import Subject
 
@@ -32,8 +32,7 @@ _NOT_ON_CPU = "the CPU takes none of its samples, and only what the CPU took goe
 def subjects(names: Sequence[str]) -> list[Subject]:
     """The named operators, each with all its variants, or else every operator."""
     try:
-        # Asking CUDA anything now would keep the forks of this process from using it.
-        with mock.patch("torch.cuda.is_available", return_value=False):
+        with driver_untouched():
             from torch.testing._internal.common_methods_invocations import op_db
     except ModuleNotFoundError as error:
         raise UsageError(f"torch's OpInfo needs {error.name}: pip install {error.name}") from error

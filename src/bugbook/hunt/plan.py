@@ -40,6 +40,7 @@ class Operator:
     definitions: str  # the part that a repro repeats
     expression: str  # how a repro names the function
     example: str  # sets `bugbook_example` to the args and kwargs
+    pickled: bytes = b""  # the whole call, in place of the three, for one that has no source
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Job:
     memory_bytes: int = 1536 * MIB  # that one case may add to its process
     large_bytes: int = 8192 * MIB  # the same for large-index
     env: tuple[tuple[str, str], ...] = ()
+    gradient_obstacle: str | None = None  # why no backward pass can be run
 
     def limits(self, detector: str) -> Limits:
         if detector == "large-index":
@@ -62,7 +64,11 @@ class Job:
 
     @property
     def on_real_gpu(self) -> bool:
-        return any(task.on_real_gpu for task in self.tasks)
+        return self.gpu is not None
+
+    @property
+    def gpu(self) -> str | None:
+        return next((task.place for task in self.tasks if task.on_real_gpu), None)
 
 
 def default_workers(detectors: Iterable[str]) -> int:
@@ -93,13 +99,19 @@ def parse_device(text: str) -> str:
     device = text.strip().lower()
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
         raise UsageError(f"the device must be cpu, cuda or cuda:N, not {text!r}.")
-    return "cuda:0" if device == "cuda" else device
+    return device
 
 
 def tasks_for(detectors: Iterable[str], device: str, dry_gpus: int) -> tuple[Task, ...]:
-    """Where each detector runs."""
+    """Where each detector runs. A bare `cuda` allows two GPUs, and `cuda:N` that one alone."""
+    if device == "cuda":
+        return tuple(Task(name, "cuda:0") for name in detectors)
     if device != CPU:
-        return tuple(Task(name, device) for name in detectors)
+        alone = f"it needs two GPUs, and only {device} was named (--device cuda or --dry-gpus 2)"
+        return tuple(
+            Task(name, DRY, alone) if GPUS_NEEDED.get(name, 0) > 1 else Task(name, device)
+            for name in detectors
+        )
     if dry_gpus > MAX_GPUS:
         raise UsageError(f"the number of dry GPUs must be from 1 to {MAX_GPUS}, not {dry_gpus}.")
     obstacle = dry.obstacle() if dry_gpus else None

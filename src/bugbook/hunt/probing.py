@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -19,6 +19,7 @@ from bugbook.hunt.records import Finding, Kind
 from bugbook.hunt.whereabouts import whereabouts
 from bugbook.isolate.dry import counters
 from bugbook.isolate.dry.record import is_gap
+from bugbook.isolate.gpu_trouble import broken_gpu
 from bugbook.model import Evidence, Symptom
 
 Message = dict[str, Any]
@@ -50,10 +51,10 @@ def probe(subject: Subject, job: Job, death: Death | None) -> Iterator[Message]:
     """Announce each case, then say how it ended. After a death, go on from that case."""
     warnings.simplefilter("ignore")
     try:
-        calls = subject.calls()
+        calls = _load(subject, job)
     except Exception as error:
         reason = str(error) if isinstance(error, CannotRun) else errors.headline(error)
-        yield {"unloadable": reason}
+        yield {"unloadable": broken_gpu(str(error)) or reason}
         return
     given_up = death.given_up if death else {}
     for number, (index, case) in enumerate(_cases(subject, calls, job)):
@@ -67,9 +68,20 @@ def probe(subject: Subject, job: Job, death: Death | None) -> Iterator[Message]:
             ending = _after_death(subject, task, case, death)
         elif obstacle := task.obstacle or given_up.get(index):
             ending = _could_not_run(obstacle)
+        elif job.gradient_obstacle and case.call.backward:
+            ending = _could_not_run(job.gradient_obstacle)
         else:
             ending = _run(subject, task, case)
         yield {"task": index, **ending}
+
+
+def _load(subject: Subject, job: Job) -> Sequence[Call]:
+    if job.gpu in (None, "cuda:0") or all(task.obstacle for task in job.tasks):
+        return subject.calls()
+    # Some operators allocate or launch on the current GPU, here and in their repros.
+    torch.cuda.set_device(job.gpu)
+    first = f'torch.cuda.set_device("{job.gpu}")'
+    return [replace(call, definitions=f"{first}\n\n{call.definitions}") for call in subject.calls()]
 
 
 def _cases(
@@ -109,6 +121,8 @@ def _run(subject: Subject, task: Task, case: Case) -> Message:
     except (Exception, SystemExit) as error:
         if task.on_real_gpu and errors.is_device_fault(error):
             words = errors.headline(error)
+            if broken := broken_gpu(str(error)):
+                return {**_could_not_run(broken), "fault": words}
             return {**_crash(subject, task, case, Symptom.EXCEPTION, words, True), "fault": words}
         if doubt := _doubt(task, str(error)):
             return _could_not_run(doubt)
@@ -119,9 +133,9 @@ def _run(subject: Subject, task: Task, case: Case) -> Message:
 
 
 def _doubt(task: Task, message: str) -> str | None:
-    """Why the dry GPU, and not the operator, may be to blame for how the case ended."""
+    """Why the GPU, and not the operator, may be to blame for how the case ended."""
     if task.place != DRY:
-        return None
+        return broken_gpu(message)
     if counters.unsupported_calls() > whereabouts.unsupported_calls or is_gap(message):
         return "it needs something that dry GPUs lack, such as cuBLAS"
     if counters.unknown_reads() > whereabouts.unknown_reads:

@@ -24,6 +24,7 @@ from bugbook.hunt.plan import Job
 from bugbook.hunt.probing import Death, Message, Subject, probe
 from bugbook.hunt.tally import Tally
 from bugbook.hunt.whereabouts import whereabouts
+from bugbook.isolate.gpu_trouble import broken_gpu
 from bugbook.isolate.process import Limits
 from bugbook.isolate.verdict import describe_exit
 from bugbook.model import Symptom
@@ -92,7 +93,9 @@ class _Progress:
         screening, whereabouts.screening = whereabouts.screening, False
         on_gpu = self._job.tasks[task].on_real_gpu and not screening
         if on_gpu and (how == "time" or errors.is_device_fault(words)):
-            self.tally.add({"task": task, "status": "failed", "fault": words})
+            broken = broken_gpu(words)
+            ending = {"status": "could-not-run", "reason": broken} if broken else {}
+            self.tally.add({"task": task, "status": "failed", "fault": words, **ending})
             return True
         given_up = dict(self.death.given_up) if self.death else {}
         self._deaths[task, symptom] += 1
@@ -177,9 +180,10 @@ class _Fork:
             return {"died": "memory", "words": "killed from outside, most often for lack of memory"}
         words = describe_exit(self._status)
         said = self._last_words.decode(errors="replace").strip()
-        if said and (self._status == -signal.SIGABRT or errors.is_device_fault(said)):
-            lines = said.splitlines()
-            words += f": {next(filter(errors.is_device_fault, lines), lines[-1]).strip()[:200]}"
+        lines = said.splitlines()
+        of_gpu = [line for line in lines if errors.is_device_fault(line) or broken_gpu(line)]
+        if of_gpu or (said and self._status == -signal.SIGABRT):
+            words += f": {(of_gpu or lines[-1:])[0].strip()[:200]}"
         return {"died": "signal", "words": words}
 
     def close(self) -> None:

@@ -18,6 +18,7 @@ from bugbook.hunt.launching import Message, Retrial, retry, run_worker
 from bugbook.hunt.plan import Job
 from bugbook.hunt.records import Finding, Report
 from bugbook.hunt.tally import coverage_of, suspect_key
+from bugbook.isolate.gpu_trouble import broken_gpu
 from bugbook.jobs import run_jobs
 from bugbook.model import Symptom, Verdict
 
@@ -138,7 +139,8 @@ def confirm(
             with closing(run_jobs(retry, batch, workers=workers, scheduler=scheduler)) as finished:
                 for retrial, outcome in finished:
                     failed = outcome.verdict == Verdict.REPRODUCED
-                    journal.add({"suspect": keys[retrial], "confirmed": failed})
+                    if not broken_gpu(outcome.detail):  # or a resumed hunt would not try again
+                        journal.add({"suspect": keys[retrial], "confirmed": failed})
                     bar.update()
                     hung = outcome.symptom == Symptom.TIMEOUT
                     if on_gpu and (hung or is_device_fault(outcome.detail)):

@@ -136,13 +136,15 @@ def run(folder: Path, import_once: bool) -> tuple[int, types.ModuleType]:
     try:
         exec(compile(source, SCRIPT, "exec", dont_inherit=True, optimize=0), vars(module))
     except SystemExit as request:
+        with suppress(OSError):  # a script that has used up its files still ends as it chose
+            report.note(**circumstances(request))
         if request.code is None or isinstance(request.code, int):
             return request.code or 0, module
         print(request.code, file=sys.stderr)
         return 1, module
     except BaseException as error:
         frames = error.__traceback__.tb_next if error.__traceback__ else None
-        report.note(**describe(error, frames))
+        report.note(**describe(error, frames), **circumstances(error))
         traceback.print_exception(type(error), error, frames)
         return 1, module
     return 0, module
@@ -157,6 +159,18 @@ def describe(error: BaseException, frames: types.TracebackType | None) -> dict[s
         "message": str(error),
         "in_script": not files or files[-1] == SCRIPT,
     }
+
+
+def circumstances(ending: BaseException) -> dict[str, Any]:
+    """The script's last line, and the errors that led there, even those hidden by `from None`."""
+    frames = traceback.walk_tb(ending.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == SCRIPT]
+    causes: list[str] = []
+    cause = ending.__cause__ or ending.__context__
+    while cause is not None and len(causes) < 20:  # a chain can be a ring
+        causes += traceback.format_exception_only(type(cause), cause)
+        cause = cause.__cause__ or cause.__context__
+    return {"line": lines[-1] if lines else 0, "causes": causes}
 
 
 def forget_shared_state() -> None:

@@ -30,7 +30,7 @@ _ENV = {
 }
 # A script that names one of these may see the difference between a fork and a fresh process.
 _NEEDS_OWN_PROCESS = re.compile(
-    r"environ|putenv|sys\.(path|modules)|cuda|\b(mps|xpu)\b"
+    r"environ|putenv|sys\.(path|modules)|cuda|accelerator|\b(mps|xpu)\b"
     r"|multiprocessing|distributed|num_workers|fork",
     re.IGNORECASE,
 )
@@ -145,7 +145,7 @@ def _run(
         elif status.exists():
             finished = dataclasses.replace(finished, returncode=int(status.read_text()))
         report = json.loads(report_path.read_text()) if report_path.exists() else {}
-    outcome = judge(finished, report, limits, signature, evidence)
+    outcome = judge(finished, report, limits, signature, evidence, source)
     stdout, stderr, detail = (
         text.replace(f"{folder}/work/", "").replace(str(folder), "<scratch>")
         for text in (outcome.stdout, outcome.stderr, outcome.detail)

@@ -5,11 +5,12 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+from bugbook.isolate import gpu_trouble
 from bugbook.isolate.process import Finished, Limits
 from bugbook.model import Evidence, Outcome, Signature, Symptom, Verdict
 
-# Failures that describe the machine or the release, and say nothing about the bug.
-_OBSTACLES = {
+# Failures that describe the machine or the release, unless a signature says that they are the bug.
+_NO_GPU = {
     r"Torch not compiled with CUDA|Cannot initialize CUDA without": (
         "this build of torch has no CUDA"
     ),
@@ -17,8 +18,10 @@ _OBSTACLES = {
         "this build of torch lacks the device"
     ),
     r"no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device": "no GPU is available",
-    r"driver on your system is too old|driver version is insufficient": "the GPU driver is too old",
-    r"no kernel image is available": "this build of torch has no kernels for this GPU",
+    r"CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
+    r"|CUDA unknown error - this may be due to": "the GPU driver does not start",
+}
+_OBSTACLES = _NO_GPU | {
     r"invalid device ordinal": "there are too few GPUs",
     r"^MemoryError|out of memory|can't allocate memory|not enough memory": (
         "there is too little memory"
@@ -55,9 +58,16 @@ def judge(
     limits: Limits,
     signature: Signature,
     evidence: Evidence,
+    source: str = "",
 ) -> Outcome:
     """`report` is what child.py wrote: empty if it never got as far as the script."""
     verdict, symptom, detail = _decide(finished, report, limits, signature)
+    expected = bool(signature.pattern) and verdict is Verdict.REPRODUCED
+    if verdict is not Verdict.CANNOT_RUN and (
+        obstacle := _gpu_obstacle(finished, report, source, expected)
+    ):
+        ending = f" ({detail})" if symptom else ""
+        verdict, symptom, detail = Verdict.CANNOT_RUN, None, f"{obstacle}{ending}"
     return Outcome(
         verdict, evidence, symptom, detail, report.get("torch"), finished.stdout, finished.stderr
     )
@@ -73,10 +83,31 @@ def judge_error(
     expected = bool(signature.pattern) and _matches(signature, symptom, text)
     own_check = in_script and symptom is Symptom.ASSERTION
     obstacles = _OBSTACLES if in_script is False else _OBSTACLES | _SCRIPT_OBSTACLES
-    for pattern, obstacle in obstacles.items():
-        if not expected and not own_check and re.search(pattern, text, re.DOTALL):
-            return Verdict.CANNOT_RUN, None, f"{obstacle} ({headline.partition('. ')[0]})"
+    excused = None if expected or own_check else _obstacle_in(text, obstacles)
+    if obstacle := gpu_trouble.broken_gpu(text) or excused:
+        return Verdict.CANNOT_RUN, None, f"{obstacle} ({headline.partition('. ')[0]})"
     return _failure(symptom, headline, text, signature)
+
+
+def _obstacle_in(text: str, obstacles: Mapping[str, str]) -> str | None:
+    return next((why for found, why in obstacles.items() if re.search(found, text, re.S)), None)
+
+
+def _gpu_obstacle(
+    finished: Finished, report: Mapping[str, Any], source: str, expected: bool
+) -> str | None:
+    """A script may wrap CUDA's error, print it, die of it, or ask for a GPU and then give up."""
+    causes = report.get("causes", [])
+    output = "\n".join([finished.stderr, finished.stdout, *causes])
+    gave_up = "line" in report and gpu_trouble.gave_up_for_a_gpu(source, report["line"])
+    if broken := gpu_trouble.broken_gpu(output):
+        met = gpu_trouble.broken_gpu(gpu_trouble.without_warnings(output))
+        return met or (broken if gave_up or gpu_trouble.names_a_gpu(source) else None)
+    if expected:
+        return None
+    if gave_up:
+        return "the script asks for a GPU that is not available"
+    return _obstacle_in("\n".join(causes), _NO_GPU) if finished.returncode else None
 
 
 def _decide(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bugbook import host
 from bugbook.isolate.dry import run_script_dry
+from bugbook.isolate.gpus import lease
 from bugbook.isolate.process import Limits
 from bugbook.isolate.script import run_script, run_sharing_import
 from bugbook.model import Evidence, Outcome, Signature, Verdict
@@ -52,7 +53,7 @@ class Batch:
     matrix: str  # tells one matrix from the next
     build: Build
     scripts: tuple[Script, ...]
-    wants_gpu: bool
+    gpus: int  # that its scripts want
     dry_gpus: int
     seconds: float
     memory_bytes: int | None
@@ -62,10 +63,14 @@ class Batch:
 def run_batch(batch: Batch) -> list[Result]:
     """One result for each script, in order."""
     try:
-        with _interpreter(batch) as (python, build):
+        with (
+            _interpreter(batch) as (python, build),  # first, so that no GPU waits for a download
+            lease(0 if batch.dry_gpus else batch.gpus) as env,
+        ):
+            outcomes = _outcomes(batch, python, env)
             return [
                 _result(script, batch.build, build, outcome)
-                for script, outcome in zip(batch.scripts, _outcomes(batch, python), strict=True)
+                for script, outcome in zip(batch.scripts, outcomes, strict=True)
             ]
     except Unavailable as reason:
         evidence = Evidence.DRY_GPU if batch.dry_gpus else Evidence.REAL
@@ -76,9 +81,9 @@ def run_batch(batch: Batch) -> list[Result]:
         ]
 
 
-def needs_cuda_build(wants_gpu: bool, dry_gpus: int) -> bool:
+def needs_cuda_build(gpus: int, dry_gpus: int) -> bool:
     """Without a GPU of either kind, the far larger CUDA build could run nothing more."""
-    return bool(dry_gpus or (wants_gpu and shutil.which("nvidia-smi")))
+    return bool(dry_gpus or (gpus and shutil.which("nvidia-smi")))
 
 
 @contextmanager
@@ -89,7 +94,7 @@ def _interpreter(batch: Batch) -> Iterator[tuple[Path, str]]:
             raise Unavailable(f"this worker has no interpreter {batch.build.python}")
         yield Path(found).absolute(), str(batch.build)  # not resolved: that would leave a venv
         return
-    cuda = needs_cuda_build(batch.wants_gpu, batch.dry_gpus)
+    cuda = needs_cuda_build(batch.gpus, batch.dry_gpus)
     key = (batch.matrix, batch.build.release, cuda)
     if key in _refusals:
         raise Unavailable(_refusals[key])
@@ -101,7 +106,7 @@ def _interpreter(batch: Batch) -> Iterator[tuple[Path, str]]:
         raise
 
 
-def _outcomes(batch: Batch, python: Path) -> Iterator[Outcome]:
+def _outcomes(batch: Batch, python: Path, env: dict[str, str]) -> Iterator[Outcome]:
     free = int(0.9 * host.free_memory())
     share = min(max(free // batch.neighbours, _SMALLEST_SHARE), free)
     limits = Limits(batch.seconds, batch.memory_bytes or share)
@@ -111,7 +116,7 @@ def _outcomes(batch: Batch, python: Path) -> Iterator[Outcome]:
             for script in scripts:
                 yield run_script_dry(*script, batch.dry_gpus, python=python, limits=limits)
         elif len(scripts) == 1:
-            yield run_script(*scripts[0], Evidence.REAL, python=python, limits=limits)
+            yield run_script(*scripts[0], Evidence.REAL, python=python, limits=limits, env=env)
         else:
             yield from run_sharing_import(scripts, Evidence.REAL, python=python, limits=limits)
     except OSError as error:

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -24,6 +25,11 @@ from bugbook.releases.targets import Target
 
 MAX_RUNS = 1000
 _BATCH_SCRIPTS = 100  # so that progress shows, and a lost worker loses little
+# A script that picks GPUs in one of these ways may use any of them, so it is given them all.
+_CHOOSES_ITS_GPUS = re.compile(
+    r"CUDA_VISIBLE_DEVICES|device_count|set_device|cuda\.device\(|[dD]ata_?[pP]arallel|distributed"
+    r"""|cuda:\D|["']cuda["'], *(index=)?(\d|\w+\))|\.cuda\((?!\))|(\.to\(|device=)[1-9]"""
+)
 
 
 @dataclass(frozen=True)
@@ -72,25 +78,25 @@ def plan(
 ) -> Iterator[Batch]:
     may_share = options.runs == 1 and not options.fresh and not options.dry_gpus
     together: list[Script] = []
-    groups: list[tuple[tuple[Script, ...], bool]] = []
+    groups: list[tuple[tuple[Script, ...], int]] = []
     for number, target in enumerate(targets):
         script = Script(number, target.name, target.source, target.signature)
         if may_share and can_share_import(target.source):
             together.append(script)
         else:
-            groups += [((script,), _wants_gpu(target))] * options.runs
+            groups += [((script,), _gpus_wanted(target))] * options.runs
     # An import costs as much as tens of scripts, so they are split only to fill idle workers.
     parts = max(math.ceil(len(together) / _BATCH_SCRIPTS), workers // len(builds), 1)
     parts = min(parts, math.ceil(len(together) / 4))
-    groups = [(tuple(together[start::parts]), False) for start in range(parts)] + groups
+    groups = [(tuple(together[start::parts]), 0) for start in range(parts)] + groups
     matrix = uuid.uuid4().hex
     for build in builds:
-        for scripts, wants_gpu in groups:
+        for scripts, gpus in groups:
             yield Batch(
                 matrix=matrix,
                 build=build,
                 scripts=scripts,
-                wants_gpu=wants_gpu,
+                gpus=gpus,
                 dry_gpus=options.dry_gpus,
                 seconds=options.seconds,
                 memory_bytes=options.memory_bytes,
@@ -120,8 +126,14 @@ def _builds(spec: str | None, pythons: Sequence[str], options: Options) -> list[
     return builds or [Build()]
 
 
-def _wants_gpu(target: Target) -> bool:
-    return re.search("cuda", target.source, re.IGNORECASE) is not None
+def _gpus_wanted(target: Target) -> int:
+    if not re.search("cuda|accelerator", target.source, re.IGNORECASE):
+        return 0
+    if target.bug and target.bug.gpus and target.path == target.bug.repro:
+        return target.bug.gpus
+    if _CHOOSES_ITS_GPUS.search(target.source):
+        return sys.maxsize
+    return 1 + max(map(int, re.findall(r"cuda:(\d{1,3})", target.source)), default=0)
 
 
 def _cores() -> int:
@@ -129,7 +141,7 @@ def _cores() -> int:
 
 
 def _announce_downloads(batches: Sequence[Batch]) -> None:
-    wanted = {(b.build.release, needs_cuda_build(b.wants_gpu, b.dry_gpus)) for b in batches}
+    wanted = {(b.build.release, needs_cuda_build(b.gpus, b.dry_gpus)) for b in batches}
     missing = {name for name, cuda in wanted if name and not environments.cached(name, cuda)}
     if len(missing) > 1:
         environments.say(

@@ -31,7 +31,8 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
     control, moved = call.on(CURRENT), call.on(OTHER)
     with_scalars = with_cpu_scalars(moved, others_too=False) if len(call.tensors) > 1 else ()
     for mutated in (moved, *with_scalars):
-        yield Case(mutated, partial(_probe, call, control, mutated, place))
+        probe = partial(_probe, call, control, mutated, place)
+        yield Case(mutated, probe, crash_script=partial(_crash_script, mutated))
 
 
 def _probe(on_host: Call, control: Call, mutated: Call, place: str) -> None:
@@ -122,7 +123,15 @@ def _counting_launches(place: str) -> Iterator[Callable[[], int]]:
 
 
 def _start(call: Call) -> list[str]:
-    return [f"# The operands are on {OTHER}, while {CURRENT} is current.", *call.input_lines()]
+    return [
+        f"# The operands are on {OTHER}, while {CURRENT} is current.",
+        f'torch.ones(1, device="{CURRENT}")  # torch switches back only to a GPU that it has used',
+        *call.input_lines(),
+    ]
+
+
+def _crash_script(call: Call) -> str:
+    return call.script([*_start(call), call.source()])
 
 
 def _output_script(call: Call) -> str:
