@@ -15,6 +15,8 @@ def pytest_collectstart(collector):
 
 
 def pytest_collection_modifyitems(items):
+    # In exclusive mode a notebook could not have the GPU once a test had used it in this process.
+    items.sort(key=lambda item: item.path.suffix != ".ipynb")
     for path in {item.path for item in items if item.path.suffix == ".ipynb"}:
         cells = nbformat.read(path, as_version=4).cells
         if any(cell.cell_type == "code" and cell.execution_count is None for cell in cells):

@@ -5,7 +5,7 @@ import signal
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from support import DEVICE
+from support import DEVICE, MACHINE
 
 from bugbook.ops import route
 
@@ -22,6 +22,16 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if (mark := item.get_closest_marker("gpu")) and mark.kwargs["missing"]:
+        pytest.skip(mark.kwargs["missing"])
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _prepare_the_gpu():
+    MACHINE.prepare()
 
 
 @pytest.fixture

@@ -5,17 +5,22 @@ import torch
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+from bugbook.measure.machine import Machine
+
+MACHINE = Machine.choose("auto")
+DEVICE = MACHINE.device
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 COMPLEX = [torch.complex64, torch.complex128]
 
 
 def needs_gpus(count=1, gib=0):
-    enough = torch.cuda.device_count() >= count and torch.cuda.is_available()
-    enough = enough and torch.cuda.mem_get_info()[0] >= gib * 2**30
-    room = f" with {gib} GiB free" if gib else ""
-    return pytest.mark.skipif(not enough, reason=f"needs {count} GPU(s){room}")
+    enough = len(MACHINE.gpus) >= count
+    reason = f"needs {count} GPU(s)"
+    if gib:
+        reason = f"needs a real GPU with {gib} GiB, as the interpreter would take hours"
+        enough = enough and not MACHINE.dry and MACHINE.free_bytes() >= gib * 2**30
+    return pytest.mark.gpu(missing=None if enough else reason)
 
 
 def shapes(max_dims=4, max_size=5):

@@ -1,5 +1,9 @@
 """Dry GPUs under the installed torch."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from bugbook import catalog
@@ -59,10 +63,85 @@ def test_a_correct_value_check_is_not_blamed_and_shows_its_launches():
     assert sum("reduce_kernel" in event.detail for event in outcome.events) == 2
 
 
-def test_a_missing_library_is_not_blamed_even_when_its_error_is_caught():
-    outcome = run(
-        "x = torch.ones(4, 4, device='cuda')\n"
-        "try:\n    x @ x\nexcept RuntimeError:\n    raise AssertionError('matmul failed')"
-    )
-    assert outcome.verdict == Verdict.CANNOT_RUN
-    assert "lack cuBLAS" in outcome.detail
+LOSS = "x = torch.randn(4, 4, device='cuda')\nloss = (x @ x).sum().item()\nprint(loss)\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict", "words"),
+    [
+        (LOSS + "x + torch.ones(4)", "reproduced", "same device"),
+        (LOSS + "assert x.shape == (3,)  # time.time(), loss", "reproduced", "AssertionError"),
+        (LOSS + "assert x.is_cuda", "absent", ""),
+        (LOSS + "assert loss == loss", "cannot-run", "but the CPU computed them"),
+        (LOSS + "if loss < 1e9:\n    raise ValueError", "cannot-run", "rounding or on random"),
+        (
+            f"import time\nstart = time.time()\n{LOSS}assert time.time() < start",
+            "cannot-run",
+            "may rest on timing",
+        ),
+        (
+            "torch.ones(2, device='cuda')[torch.tensor([5], device='cuda')]",
+            "cannot-run",
+            "a CPU kernel failed",
+        ),
+        (
+            "try:\n    with torch.cuda.graph(torch.cuda.CUDAGraph()):\n        pass\n"
+            "except RuntimeError:\n    raise AssertionError",
+            "cannot-run",
+            "lack CUDA graphs",
+        ),
+    ],
+)
+def test_a_verdict_does_not_rest_on_what_the_cpu_computed(body, verdict, words):
+    outcome = run(body)
+    assert (outcome.verdict, words in outcome.detail) == (verdict, True), outcome.detail
+
+
+def bugbook_dry(*arguments, **options):
+    command = [sys.executable, "-m", "bugbook", "dry", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+PAST_THE_LIMITS = """
+import ctypes, resource, sys, pytest, torch
+
+print((torch.ones(2, 2, device="cuda:1") @ torch.ones(2, 2, device="cuda:1")).tolist(), input())
+huge = torch.ones(2**33, device="cuda") + 1
+print(huge)
+with pytest.raises(RuntimeError, match="values"):
+    huge.sum().item()
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 4 * 2**20  # KiB
+with pytest.raises(torch.OutOfMemoryError):
+    torch.empty(40 * 2**30, dtype=torch.uint8, device="cuda")
+kernel = torch.cuda.jiterator._create_jit_fn("template <typename T> T mine(T x) { return x; }")
+with pytest.raises(RuntimeError, match="custom kernel.*mine"):
+    kernel(torch.ones(1, device="cuda"))
+sys.exit(7)
+"""
+
+
+def test_a_command_keeps_its_streams_and_status_and_is_given_no_made_up_value():
+    flags = ["--gpus", "3", "--gpu-memory", "70", "--"]
+    environment = os.environ | {"BUGBOOK_DRY_VALUES_GB": "0.5"}
+    ran = bugbook_dry(*flags, sys.executable, "-c", PAST_THE_LIMITS, input="typed", env=environment)
+    assert ran.returncode == 7, ran.stderr
+    product, huge = ran.stdout.splitlines()
+    assert product == "[[2.0, 2.0], [2.0, 2.0]] typed"
+    assert "no values" in huge
+    for words in ("came from the CPU", "cuda:0 peaked at 64 GiB allocated", "cuda:2 was not used"):
+        assert words in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "name a command"),
+        (["--", "train.py"], "Did you mean: python train.py"),
+        (["--gpus", "17", "--", "true"], "from 1 to 16"),
+        (["--gpu-memory", "nan", "--", "true"], "GiB"),
+        (["--gpu-memory", "8000000000", "--", "true"], "is in GiB"),
+    ],
+)
+def test_bad_usage_is_named(arguments, words):
+    ran = bugbook_dry(*arguments)
+    assert (ran.returncode, words in ran.stderr) == (2, True), ran.stderr

@@ -13,7 +13,8 @@ import pytest
 from bugbook.errors import UsageError
 from bugbook.isolate import dry
 from bugbook.isolate.dry import runtime
-from bugbook.isolate.dry.record import read_record, readable_kernel, reconsider
+from bugbook.isolate.dry.doubts import reconsider
+from bugbook.isolate.dry.record import read_record, readable_kernel
 from bugbook.model import Evidence, Outcome, Signature, Symptom, Verdict
 
 needs_compiler = pytest.mark.skipif(
@@ -151,6 +152,7 @@ def test_a_full_log_still_takes_what_the_verdict_rests_on(cuda_build, tmp_path):
 
 FAILED = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.ASSERTION, "AssertionError", "2.0")
 PASSED = Outcome(Verdict.ABSENT, Evidence.DRY_GPU, None, "it passed", "2.0")
+TIMED_OUT = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.TIMEOUT, "stopped", "2.0")
 
 
 @pytest.mark.parametrize(
@@ -162,13 +164,45 @@ PASSED = Outcome(Verdict.ABSENT, Evidence.DRY_GPU, None, "it passed", "2.0")
         (PASSED, "loaded unknown-read", "assert x.item() == 0", Verdict.CANNOT_RUN),
         (PASSED, "loaded unknown-read", "print(x)", Verdict.ABSENT),
         (PASSED, "loaded unsupported", "if torch.cuda.is_available(): f()", Verdict.CANNOT_RUN),
-        (FAILED, "loaded wait", "try: f()\nexcept E: pass\nelse: assert 0", Verdict.CANNOT_RUN),
-        (FAILED, "loaded wait", "synchronize(); assert y.is_cuda", Verdict.REPRODUCED),
+        (FAILED, "loaded launch", "try: f()\nexcept E: pass\nelse: assert 0", Verdict.CANNOT_RUN),
+        (FAILED, "loaded launch", "synchronize(); assert y.is_cuda", Verdict.REPRODUCED),
+        (FAILED, "loaded launch cpu-failed", "f()", Verdict.CANNOT_RUN),
+        (PASSED, "loaded unknown-read", "print(x)  # assert, raise, exit", Verdict.ABSENT),
+        (PASSED, "loaded unknown-read", "print('assert', x)", Verdict.ABSENT),
+        (FAILED, "loaded launch", "assert y.is_cuda  # time.time(), except", Verdict.REPRODUCED),
+        (TIMED_OUT, "loaded computing launch", "f()", Verdict.CANNOT_RUN),
+        (TIMED_OUT, "loaded computing", "f()", Verdict.REPRODUCED),
     ],
 )
 def test_a_verdict_stands_only_on_what_the_stand_in_can_show(outcome, notes, source, verdict):
     log = "".join(f"{kind}\t0\t0\t0 0 0\t0 0 0\t\n" for kind in notes.split())
     assert reconsider(outcome, read_record(log + "launch\t0\t"), source).verdict == verdict
+
+
+@needs_compiler
+def test_a_thread_has_no_context_until_its_first_call(cuda_build):
+    body = """
+import threading
+def has_context():
+    context = c_void_p()
+    cuda.cuCtxGetCurrent(byref(context))
+    return bool(context.value)
+result = [has_context()]
+ask = lambda: result.extend([has_context(), malloc(1) and has_context()])
+thread = threading.Thread(target=ask)
+thread.start(); thread.join()
+"""
+    assert call(dry.environment(1, cuda_build), body) == [True, False, True]
+
+
+@needs_compiler
+def test_a_fork_cannot_use_the_driver_that_its_parent_started(cuda_build):
+    body = """
+import os
+os.fork() or os._exit(cuda.cudaMalloc(byref(a), c_size_t(1)))
+result = os.waitstatus_to_exitcode(os.wait()[1])
+"""
+    assert call(dry.environment(1, cuda_build), body) == 3  # cudaErrorInitializationError
 
 
 def test_kernel_names_are_readable():

@@ -47,8 +47,8 @@ def machine(monkeypatch, tmp_path):
         pytest.skip(obstacle)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # where the leases are
 
-    def machine(count, **variables):
-        for name, value in (dry.environment(count, values=False) | variables).items():
+    def machine(count, values=False, **variables):
+        for name, value in (dry.environment(count, values=values) | variables).items():
             monkeypatch.setenv(name, value)
         monkeypatch.delenv(OUTSIDE)
 
@@ -248,6 +248,44 @@ def test_check_uses_no_real_gpu_but_the_examples(machine, tmp_path):
     assert findings == [["cpu-scalar", "real"], ["wrong-device", "dry-gpu"]]
     assert used == ["2"]
     assert module_exercised
+
+
+# Notebooks
+
+A_NOTEBOOKS_START = """
+import ctypes, warnings
+from bugbook.report import display
+from bugbook.report.workbook import Workbook
+
+warnings.simplefilter("error")
+cards = []
+display.note = lambda markdown, **records: cards.append(markdown)
+book = Workbook("lerp_cpu_scalar", device={!r})
+book.card()
+x = torch.ones(2, 2, device=book.device, requires_grad=True)
+(x @ x).backward(x.detach())
+contexts = [n for n in range(3) if ctypes.CDLL(None).dry_gpu_has_context(n)]
+facts = book.outcome.verdict, book.machine.gpus, contexts, torch.backends.cuda.matmul.allow_tf32
+print(json.dumps([cards[0], *facts], default=str))
+"""
+
+
+def test_a_notebook_on_a_named_gpu_in_exclusive_mode_with_tf32_on(machine, tmp_path):
+    (locks := tmp_path / "locks").mkdir()
+    variables = {"BUGBOOK_DRY_EXCLUSIVE": str(locks), "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
+    machine(3, values=True, **variables)
+    card, verdict, *facts = in_a_session(A_NOTEBOOKS_START.format("cuda:2"), tmp_path)
+    assert verdict in ("reproduced", "absent"), card
+    assert facts == [["cuda:2"], [2], False]
+    assert os.listdir(locks) == ["2"]  # noqa: PTH208
+
+
+def test_a_notebook_with_an_old_driver_says_so_and_warns_of_nothing(machine, tmp_path):
+    machine(1, BUGBOOK_DRY_TROUBLE="35")
+    card, verdict, used, *_ = in_a_session(A_NOTEBOOKS_START.format("auto"), tmp_path)
+    assert (verdict, used) == ("cannot-run", [])
+    assert "the GPU driver is too old" in card
+    assert "The repro on 1 dry GPU" in card
 
 
 # Leases

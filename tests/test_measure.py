@@ -79,4 +79,5 @@ def test_without_a_gpu_the_table_says_so_and_judges_no_target(monkeypatch, capsy
 @needs_gpus()
 @pytest.mark.parametrize("case", bench.cases(), ids=lambda case: case.name)
 def test_a_kernel_allocates_its_outputs_and_at_most_a_mebibyte(kernels, case):
-    assert benchmark.measure(case, DEVICE, shrink=16).scratch_bytes <= 2**20
+    assert benchmark.scratch_bytes(case, DEVICE, shrink=16) <= 2**20
+    assert kernels

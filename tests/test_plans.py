@@ -28,7 +28,9 @@ needs_dry_gpus = pytest.mark.skipif(bool(_OBSTACLE), reason=str(_OBSTACLE))
 def launches():
     finished = subprocess.run(
         [sys.executable, Path(__file__).with_name("repeat_launches.py")],
-        env=os.environ | dry.environment(2) | {"BUGBOOK_TRITON": "1", "TRITON_INTERPRET": "0"},
+        env=os.environ
+        | dry.environment(2, values=False)
+        | {"BUGBOOK_TRITON": "1", "TRITON_INTERPRET": "0"},
         capture_output=True,
         text=True,
     )

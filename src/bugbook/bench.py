@@ -11,10 +11,9 @@ from bugbook import catalog, host, markup
 from bugbook.errors import UsageError, exit_status
 from bugbook.isolate import dry
 from bugbook.isolate.process import Limits, run_process
-from bugbook.measure import units
-from bugbook.measure.benchmark import Case, copy_bandwidth, measure
+from bugbook.measure import benchmark, units
+from bugbook.measure.benchmark import Case
 from bugbook.measure.machine import Machine
-from bugbook.model import Evidence
 from bugbook.ops import route
 
 CPU_SHRINK = 64
@@ -33,13 +32,20 @@ def cases() -> list[Case]:
 def main(cpu_shrink: int = CPU_SHRINK) -> int:
     machine = Machine.choose("auto")
     device, shrink = machine.device, 1 if machine.gpus else cpu_shrink
-    print(f"{machine.description}. Evidence: real.")
+    print(f"On {machine.description}. Evidence: {machine.evidence}.")
+    machine.prepare()
     if not machine.gpus:
         print(f"No GPU: this is the torch-primitive path, on 1/{shrink} of each size.")
         print("It says nothing about the kernels, and the targets do not apply.")
     elif reason := route.obstacle(device):
         raise UsageError(f"the kernels cannot run, because {reason}.")
-    bandwidth = copy_bandwidth(device, min(_COPY_BYTES // shrink, machine.free_bytes() // 4))
+    if machine.dry:
+        print("A dry GPU has no times. Each fix was checked on a tiny input.\n")
+        print(markup.table(["Work", "Scratch"], [_dry_row(case, device) for case in cases()]))
+        return 0
+    bandwidth = benchmark.copy_bandwidth(
+        device, min(_COPY_BYTES // shrink, machine.free_bytes() // 4)
+    )
     print(f"A plain copy moves {bandwidth / 1e9:,.1f} GB/s.\n")
     rows = []
     for case in cases():
@@ -49,9 +55,14 @@ def main(cpu_shrink: int = CPU_SHRINK) -> int:
     return 0
 
 
+def _dry_row(case: Case, device: torch.device) -> list[str]:
+    benchmark.checked_tiny_input(case, device)
+    return [case.name, units.size(benchmark.scratch_bytes(case, device))]
+
+
 def _row(case: Case, device: torch.device, shrink: int, bandwidth: float) -> list[str]:
     try:
-        got = measure(case, device, shrink)
+        got = benchmark.measure(case, device, shrink)
     except torch.OutOfMemoryError:
         return [case.name, "cannot-run: too little memory", *["-"] * (len(_HEADER) - 2)]
     speed_up = got.torch_seconds / got.seconds
@@ -70,9 +81,8 @@ def _row(case: Case, device: torch.device, shrink: int, bandwidth: float) -> lis
 
 def overhead(turns: int = 1000) -> int:
     """Host time per call on tiny inputs: on a GPU where there is one, or else on a dry GPU."""
-    is_dry = "BUGBOOK_DRY_GPUS" in os.environ
     machine = Machine.choose("auto")
-    if not (machine.gpus or is_dry):
+    if not machine.gpus or os.environ.get("BUGBOOK_DRY_SITE"):  # which would time the interpreter
         return _overhead_on_a_dry_gpu(turns)
     if reason := route.obstacle(machine.device):
         raise UsageError(f"the kernels cannot run, because {reason}.")
@@ -82,10 +92,10 @@ def overhead(turns: int = 1000) -> int:
 
     if triton.knobs.runtime.interpret:
         raise UsageError("Triton's interpreter makes no launch to time. Unset TRITON_INTERPRET.")
-    evidence = Evidence.DRY_GPU if is_dry else Evidence.REAL
-    print(f"{host.processor_name()} with {machine.description}, Triton {triton.__version__}.")
-    print(f"Evidence: {evidence}. This is the host's time per call, and not a GPU's.")
-    if is_dry:
+    processor = "" if machine.dry else f"{host.processor_name()} with "
+    print(f"On {processor}{machine.description}, Triton {triton.__version__}.")
+    print(f"Evidence: {machine.evidence}. This is the host's time per call, and not a GPU's.")
+    if machine.dry:
         print("No kernel ran, and a real driver would add its own time to every launch.")
     fixes: dict[str, Case] = {}
     for case in cases():
@@ -109,7 +119,7 @@ def overhead(turns: int = 1000) -> int:
 
 def _overhead_on_a_dry_gpu(turns: int) -> int:
     try:
-        env = dry.environment(1) | {"BUGBOOK_TRITON": "1"}
+        env = dry.environment(1, values=False) | {"BUGBOOK_TRITON": "1"}
     except dry.Unavailable as reason:
         raise UsageError(f"there is no GPU, and {reason}.") from reason
     code = f"from bugbook import bench; exit(bench.exit_status(lambda: bench.overhead({turns})))"

@@ -16,6 +16,7 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from bugbook.errors import UsageError
+from bugbook.isolate import dry
 from bugbook.isolate.gpus import lease
 from bugbook.isolate.process import Finished, Limits, run_process
 from bugbook.isolate.verdict import describe_exit
@@ -31,9 +32,16 @@ class NotebookJob:
     seconds: float
     files: Mapping[str, bytes]  # a report's own, which its notebook reads from its folder
     gpus: int = 1  # that it takes for itself, where there are so many
+    dry_gpus: int = 0
 
 
 def execute(job: NotebookJob) -> tuple[NotebookNode, RunResult]:
+    if job.dry_gpus:
+        try:
+            env = dry.environment(job.dry_gpus)
+        except dry.Unavailable as reason:  # on a cluster's worker
+            return _without_outputs(job.notebook), RunResult(job.id, "failed", str(reason))
+        return _execute(job, job.parameters, env)
     device = str(job.parameters.get("device", "auto"))
     with lease(job.gpus, device) as env:
         renamed = {"device": "cuda:0"} if env and ":" in device else {}  # it sees no other GPU

@@ -14,6 +14,7 @@ from bugbook import catalog
 from bugbook.batch.run import run_notebooks
 from bugbook.errors import exit_status
 from bugbook.files import write_whole
+from bugbook.isolate import dry
 from bugbook.report import notebooks
 
 RUN_FOLDER = Path("build/refresh")
@@ -27,7 +28,9 @@ def refresh(ids: Sequence[str], run_folder: Path = RUN_FOLDER) -> int:
             print(f"{chapter.id}: left as it was, because {result.error}")
             continue
         fresh = tidy(notebooks.read(run_folder / chapter.notebook.name))
-        if would_lose_gpu_outputs(notebooks.read(chapter.notebook), fresh):
+        if dry.active():
+            print(f"{chapter.id}: left as it was, because a run on dry GPUs has no times")
+        elif would_lose_gpu_outputs(notebooks.read(chapter.notebook), fresh):
             print(f"{chapter.id}: left as it was, because its GPU outputs are still current")
         else:
             write_whole(chapter.notebook, notebooks.to_text(fresh))

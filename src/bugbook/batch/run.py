@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -13,6 +13,7 @@ from bugbook import catalog, host, parameters
 from bugbook.batch.execute import NotebookJob, execute
 from bugbook.errors import UsageError
 from bugbook.files import prepare_folder, write_whole
+from bugbook.isolate import dry
 from bugbook.isolate.process import Limits, run_process
 from bugbook.jobs import run_jobs
 from bugbook.model import Chapter
@@ -42,18 +43,24 @@ def run_notebooks(
     seconds: float = DEFAULT_SECONDS,
     workers: int | None = None,
     scheduler: str | None = None,
+    dry_gpus: int = 0,
 ) -> list[RunResult]:
+    if dry_gpus:
+        given = {"device": "cuda", **given}
     checked = parameters.parse(given)
+    if dry_gpus and checked.device == "cpu":
+        raise UsageError("--dry-gpus runs the notebooks on CUDA, so the device cannot be cpu.")
+    dry_gpus = dry_gpus or dry.inherited()
     injected = {name: value for name, value in asdict(checked).items() if name in given}
-    jobs = [job_for(chapter, injected, seconds) for chapter in chapters]
+    jobs = [replace(job_for(c, injected, seconds), dry_gpus=dry_gpus) for c in chapters]
     if out.resolve() in {catalog.NOTEBOOKS, *(c.notebook.parent.resolve() for c in chapters)}:
         raise UsageError(f"--out {out} holds the notebooks themselves. Choose another folder.")
     if not scheduler:  # a cluster's devices are not this machine's
-        _check_machine(checked)
+        _check_machine(checked, dry_gpus)
     prepare_folder(out)
     results.load(out)  # refuse now a results.json that could not be added to
 
-    finished, workers = {}, workers or _default_workers(checked)
+    finished, workers = {}, workers or _default_workers(checked, dry_gpus)
     for job, (notebook, result) in run_jobs(execute, jobs, workers=workers, scheduler=scheduler):
         write_whole(out / f"{job.id}.ipynb", notebooks.to_text(notebook))
         results.store(out, result)
@@ -63,9 +70,9 @@ def run_notebooks(
     return [finished[job.id] for job in jobs]
 
 
-def _default_workers(checked: Parameters) -> int:
+def _default_workers(checked: Parameters, dry_gpus: int) -> int:
     """Much of a notebook's time is waiting for a child to import torch, so two overlap well."""
-    may_use_gpu = checked.device != "cpu" and shutil.which("nvidia-smi")
+    may_use_gpu = checked.device != "cpu" and not dry_gpus and shutil.which("nvidia-smi")
     roomy = host.free_memory() >= _BYTES_FOR_TWO and (os.cpu_count() or 1) >= 2
     return 2 if roomy and not may_use_gpu else 1
 
@@ -78,11 +85,12 @@ def job_for(chapter: Chapter, injected: Mapping[str, object], seconds: float) ->
     return NotebookJob(chapter.id, notebook, injected, seconds, files, gpus=gpus)
 
 
-def _check_machine(checked: Parameters) -> None:
+def _check_machine(checked: Parameters, dry_gpus: int) -> None:
     """In a child, so that this process holds neither torch's memory nor a CUDA context."""
+    env = dry.environment(dry_gpus) if dry_gpus else {}
     if checked.device.startswith("cuda") or checked.max_mib:
         command = [sys.executable, "-c", _PROBE, checked.device, str(checked.max_mib)]
-        finished = run_process(command, Limits())
+        finished = run_process(command, Limits(), env=env)
         if finished.returncode:
             reason = finished.stderr.strip().rpartition("\n")[2]
             raise UsageError(reason or f"torch did not answer when asked for {checked.device}.")

@@ -34,7 +34,6 @@ def add_parser(commands: Commands) -> None:
 
 
 def _dry(arguments: argparse.Namespace) -> int:
-    from bugbook.isolate.dry import Unavailable
     from bugbook.isolate.dry.command import run_command
     from bugbook.isolate.dry.runtime import GIB
 
@@ -43,10 +42,7 @@ def _dry(arguments: argparse.Namespace) -> int:
         raise UsageError("name a command, as in: bugbook dry -- python train.py")
     if arguments.gpu_memory > _MOST_GIB:
         raise UsageError(f"--gpu-memory is in GiB, and can be at most {_MOST_GIB}.")
-    try:
-        status, record = run_command(command, arguments.gpus, int(arguments.gpu_memory * GIB))
-    except Unavailable as reason:
-        raise OSError(f"{reason}.") from reason
+    status, record = run_command(command, arguments.gpus, int(arguments.gpu_memory * GIB))
     for line in _summary(record, arguments.gpus):
         print(f"bugbook: {line}", file=sys.stderr)
     return status

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bugbook import catalog
-from bugbook.cli.common import Commands, add_job_options, print_table, seconds
+from bugbook.cli.common import Commands, add_job_options, count, print_table, seconds
 from bugbook.errors import UsageError
 
 
@@ -36,6 +36,13 @@ def add_parser(commands: Commands) -> None:
         metavar="SECONDS",
         help="for each notebook (default: 900)",
     )
+    parser.add_argument(
+        "--dry-gpus",
+        type=count,
+        default=0,
+        metavar="N",
+        help="take the CUDA path on N dry GPUs, which give values and memory but no times",
+    )
     add_job_options(parser, default="2, or 1 with a GPU or little memory")
     parser.set_defaults(handler=_run)
 
@@ -56,6 +63,7 @@ def _run(arguments: argparse.Namespace) -> int:
         seconds=arguments.timeout,
         workers=arguments.jobs,
         scheduler=arguments.scheduler,
+        dry_gpus=arguments.dry_gpus,
     )
     rows = [
         (

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bugbook.measure.memory import peak_bytes
+from bugbook.measure.memory import peak_bytes, without_values
 from bugbook.measure.timing import time_calls
 
 _REPEATS = 7
@@ -43,20 +43,29 @@ class Measured:
 
 
 def measure(case: Case, device: torch.device, shrink: int) -> Measured:
-    shape = (max(1, case.shape[0] // shrink), *case.shape[1:])
-    x, tiny = (_sample(size, case.dtype, device) for size in (shape, case.tiny_shape))
-    output_bytes = _checked_output_bytes(case, x)
-    _checked_output_bytes(case, tiny)
+    x, tiny = _input(case, device, shrink), checked_tiny_input(case, device)
+    case.check(x, case.ours(x), case.theirs(x))
     tiny_calls = {"ours": partial(case.ours, tiny), "theirs": partial(case.theirs, tiny)}
     tiny_seconds = time_calls(tiny_calls, device, _REPEATS)
     return Measured(
         seconds=_seconds(partial(case.ours, x), device),
         torch_seconds=_seconds(partial(case.theirs, x), device),
-        bytes_moved=x.nbytes + output_bytes,
-        scratch_bytes=peak_bytes(partial(case.ours, x), device) - output_bytes,
+        bytes_moved=x.nbytes + _bytes_in(case.ours(x)),
+        scratch_bytes=_scratch_bytes(case, x),
         tiny_seconds=statistics.median(tiny_seconds["ours"]),
         torch_tiny_seconds=statistics.median(tiny_seconds["theirs"]),
     )
+
+
+def checked_tiny_input(case: Case, device: torch.device) -> Tensor:
+    tiny = _sample(case.tiny_shape, case.dtype, device)
+    case.check(tiny, case.ours(tiny), case.theirs(tiny))
+    return tiny
+
+
+def scratch_bytes(case: Case, device: torch.device, shrink: int = 1) -> int:
+    with without_values():
+        return _scratch_bytes(case, _input(case, device, shrink))
 
 
 def copy_bandwidth(device: torch.device, size: int) -> float:
@@ -71,10 +80,17 @@ def _sample(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
     return torch.empty(shape, dtype=dtype, device=device).uniform_(-1, 2, generator=generator)
 
 
-def _checked_output_bytes(case: Case, x: Tensor) -> int:
-    result = case.ours(x)
-    case.check(x, result, case.theirs(x))
+def _input(case: Case, device: torch.device, shrink: int) -> Tensor:
+    return _sample((max(1, case.shape[0] // shrink), *case.shape[1:]), case.dtype, device)
+
+
+def _bytes_in(result: Any) -> int:
     return sum(t.nbytes for t in (result if isinstance(result, tuple) else [result]))
+
+
+def _scratch_bytes(case: Case, x: Tensor) -> int:
+    output_bytes = _bytes_in(case.ours(x))
+    return peak_bytes(partial(case.ours, x), x.device) - output_bytes
 
 
 def _seconds(call: Callable[[], object], device: torch.device) -> float:

@@ -1,6 +1,7 @@
 """The device that a notebook works on, and how much of it the notebook may use."""
 
 import os
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,9 @@ import torch
 from bugbook import host, parameters
 from bugbook.errors import UsageError
 from bugbook.host import MIB
+from bugbook.isolate import dry
+from bugbook.isolate.gpu_trouble import broken_gpu
+from bugbook.model import Evidence
 
 # Room for the input, the hungriest candidate's temporaries, and other users of the device.
 _HEADROOM = 8
@@ -17,15 +21,43 @@ _DEFAULT_LARGEST = {"cpu": 64 * MIB, "cuda": 1024 * MIB}
 
 @dataclass(frozen=True)
 class Machine:
+    """Only `prepare` makes a CUDA context, which in exclusive mode keeps other processes out."""
+
     device: torch.device
+    named: bool = False  # as cuda:N, which leaves every other GPU alone
+    trouble: str = ""  # why torch sees no GPU, where the driver is at fault
 
     @classmethod
     def choose(cls, name: str) -> "Machine":
-        count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+        # torch warns of a bad driver once. Even on the CPU, a backward pass would bring that out.
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if name == "cpu":
+            return cls(torch.device("cpu"))
+        trouble = broken_gpu("\n".join(str(warning.message) for warning in warned)) or ""
+        if trouble and name != "auto":
+            raise UsageError(f"device {name} cannot be used: {trouble}. Use auto or cpu.")
         parameters.check_device_exists(name, count)
         if count == 0:
-            return cls(torch.device("cpu"))
-        return cls(torch.device("cuda", int(name.partition(":")[2] or 0)))
+            return cls(torch.device("cpu"), trouble=trouble)
+        index = name.partition(":")[2]
+        return cls(torch.device("cuda", int(index or 0)), named=bool(index))
+
+    def prepare(self) -> None:
+        """Make the GPU current, and have it compute as the notebooks and tests expect."""
+        if not self.gpus:
+            return
+        torch.set_float32_matmul_precision("highest")  # NVIDIA's containers turn TF32 on
+        try:
+            torch.cuda.set_device(
+                self.device
+            )  # some of torch's operators launch on the current GPU
+            # Autograd's thread gets its context from a launch. cuBLAS would warn if it came first.
+            torch.ones(1, device=self.device, requires_grad=True).exp().sum().backward()
+        except RuntimeError as error:
+            if trouble := broken_gpu(str(error)):
+                raise UsageError(f"{self.device} cannot be used: {trouble}.") from error
+            raise
 
     @property
     def gpus(self) -> list[torch.device]:
@@ -33,10 +65,25 @@ class Machine:
         if self.device.type != "cuda":
             return []
         every = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-        return sorted(every, key=lambda gpu: gpu != self.device)
+        return [self.device] if self.named else sorted(every, key=lambda gpu: gpu != self.device)
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence.DRY_GPU if self.dry else Evidence.REAL
+
+    @property
+    def dry(self) -> bool:
+        return self.device.type == "cuda" and dry.active()
+
+    @property
+    def real(self) -> "Machine":
+        """The hardware that is really there."""
+        return Machine(torch.device("cpu")) if self.dry else self
 
     @property
     def name(self) -> str:
+        if self.dry:
+            return f"a dry GPU on {host.processor_name()}"
         return torch.cuda.get_device_name(self.device) if self.gpus else host.processor_name()
 
     @property
@@ -47,12 +94,15 @@ class Machine:
     def child_environment(self) -> dict[str, str]:
         """Make `cuda:0` in a child process the chosen GPU, or hide them all."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        labels = [visible.split(",")[gpu.index] if visible else str(gpu.index) for gpu in self.gpus]
+        numbers = [gpu.index for gpu in self.real.gpus]  # dry GPUs are not inherited
+        labels = [visible.split(",")[number] if visible else str(number) for number in numbers]
         return {"CUDA_VISIBLE_DEVICES": ",".join(labels)}
 
     def free_bytes(self) -> int:
         if not self.gpus:
             return host.free_memory()
+        if not torch._C._cuda_hasPrimaryContext(self.device.index):  # asking would make one
+            return int(torch.cuda.get_device_properties(self.device).total_memory)
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(self.device)[0]
 

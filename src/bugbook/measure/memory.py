@@ -1,15 +1,31 @@
 """The most tensor memory that a call holds at once, its result included."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
+from bugbook.isolate import dry
+from bugbook.isolate.dry import counters
 from bugbook.measure.operators import profiled
 
 
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
     return _cuda_peak(call, device) if device.type == "cuda" else _cpu_peak(call)
+
+
+@contextmanager
+def without_values() -> Iterator[None]:
+    """Dry GPUs count memory just as well when nothing is computed, and at any size."""
+    if not dry.active():
+        yield
+        return
+    budget = counters.exchange_budget(0)
+    try:
+        yield
+    finally:
+        counters.exchange_budget(budget)
 
 
 def _cuda_peak(call: Callable[[], object], device: torch.device) -> int:

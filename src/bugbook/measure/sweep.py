@@ -1,13 +1,14 @@
 """Measure rival implementations on the same inputs, over a range of sizes."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-from bugbook.measure.memory import peak_bytes
+from bugbook.measure.machine import Machine
+from bugbook.measure.memory import peak_bytes, without_values
 from bugbook.measure.timing import time_calls
 
 Candidates = Mapping[str, Callable[[torch.Tensor], object]]
@@ -18,7 +19,7 @@ _POINTS = 6
 @dataclass(frozen=True)
 class Point:
     input_bytes: int
-    seconds: list[float]
+    seconds: list[float]  # none on a dry GPU
     peak_bytes: int
 
     @property
@@ -41,9 +42,16 @@ def sweep(
     """`make_input` takes a number of bytes. The points record the size that it really made."""
     curves: dict[str, list[Point]] = {name: [] for name in candidates}
     for size in sizes:
-        x = make_input(size)
-        calls = {name: partial(function, x) for name, function in candidates.items()}
-        seconds = time_calls(calls, x.device, repeats)
-        for name, call in calls.items():
-            curves[name].append(Point(x.nbytes, seconds[name], peak_bytes(call, x.device)))
+        with without_values():
+            for name, point in _points(candidates, make_input(size), repeats):
+                curves[name].append(point)
     return curves
+
+
+def _points(candidates: Candidates, x: torch.Tensor, repeats: int) -> Iterator[tuple[str, Point]]:
+    calls = {name: partial(function, x) for name, function in candidates.items()}
+    seconds = {} if Machine(x.device).dry else time_calls(calls, x.device, repeats)
+    for name, call in calls.items():
+        if not seconds:
+            call()  # as timing would have: a first call may allocate a library's workspace
+        yield name, Point(x.nbytes, seconds.get(name, []), peak_bytes(call, x.device))

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 import torch
 
+from bugbook.errors import UsageError
+from bugbook.measure.machine import Machine
+
 _BLOCK_SECONDS = 0.005  # long enough to drown the clock's own cost and a GPU's start-up
 
 
@@ -14,6 +17,8 @@ def time_calls(
     calls: Mapping[str, Callable[[], object]], device: torch.device, repeats: int
 ) -> dict[str, list[float]]:
     """Time the calls in turn, `repeats` times over, so that drift touches them all alike."""
+    if Machine(device).dry:
+        raise UsageError("a dry GPU runs no kernel, so it has no times.")
     with _one_thread():
         counts = {}
         for name, call in calls.items():

@@ -37,7 +37,7 @@ def conclusions(target: Target, results: Sequence[Result]) -> Iterator[str]:
         yield f"Flaky on {spans(flaky, releases)}, so a release that passed may still have the bug."
     real = [result for result in results if result.evidence is Evidence.REAL]
     if any(re.search("has no CUDA|no GPU is available", result.detail) for result in real):
-        yield "With --dry-gpus N, the host side of CUDA runs without a GPU."
+        yield "With --dry-gpus N, a CUDA script runs without a GPU."
     yield from _outputs(target, results)
 
 

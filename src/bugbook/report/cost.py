@@ -12,6 +12,7 @@ from bugbook import drawing, markup
 from bugbook.drawing import Picture
 from bugbook.measure import units
 from bugbook.measure.sweep import Point
+from bugbook.model import Evidence
 from bugbook.report import display
 
 # A candidate's first word is its role, which looks the same in every notebook. Hollow markers of
@@ -28,8 +29,14 @@ _LOOKS = {
 class Cost:
     curves: Mapping[str, Sequence[Point]]
     hardware: str
+    evidence: Evidence = Evidence.REAL
 
     def time(self) -> Picture:
+        alt = "time per call against input size"
+        if self.evidence is Evidence.DRY_GPU:
+            with drawing.canvas(0.9) as figure:
+                figure.text(0.5, 0.6, "A dry GPU runs no kernel, so it has no times.", ha="center")
+                return drawing.finish(figure, alt, "Run on a real GPU to see this plot.")
         baseline = next(name for name in self.curves if _role(name) == "torch")
         with drawing.canvas(3.9) as figure:
             absolute, relative = figure.subplots(1, 2)
@@ -48,7 +55,7 @@ class Cost:
                 axes.yaxis.set_minor_locator(ticker.NullLocator())
             repeats = len(self.curves[baseline][0].seconds)
             spread = f"Median of {repeats} timings; bands run from fastest to slowest"
-            return self._finish(figure, "time per call against input size", spread)
+            return self._finish(figure, alt, spread)
 
     def memory(self) -> Picture:
         with drawing.canvas(3.9) as figure:
@@ -76,17 +83,18 @@ class Cost:
         smallest, *_, largest = (
             units.size(p.input_bytes) for p in next(iter(self.curves.values()))
         )
-        header = ["", f"time, {smallest}", f"time, {largest}", f"peak memory, {largest}"]
+        timed = self.evidence is Evidence.REAL
+        header = ["", *[f"time, {smallest}", f"time, {largest}"] * timed, f"peak memory, {largest}"]
         rows = [
             (
                 markup.escape(name),
-                units.duration(first.median),
-                units.duration(last.median),
+                *(units.duration(point.median) for point in (first, last) if timed),
                 units.size(last.peak_bytes),
             )
             for name, (first, *_, last) in self.curves.items()
         ]
-        display.note(f"{markup.table(header, rows)}\n\nMeasured on {markup.escape(self.hardware)}.")
+        where = f"Measured on {markup.escape(self.hardware)} (evidence: {self.evidence})."
+        display.note(f"{markup.table(header, rows)}\n\n{where}")
 
     def _band(self, axes: Axes, name: str, units_of: Sequence[float]) -> None:
         pairs = list(zip(self.curves[name], units_of, strict=True))
@@ -118,7 +126,7 @@ class Cost:
         legend = figure.axes[0].get_legend_handles_labels()
         figure.legend(*legend, loc="outside upper left", ncols=4, columnspacing=1.2)
         points = {name: list(map(dataclasses.asdict, ps)) for name, ps in self.curves.items()}
-        evidence = f"Evidence: real. {self.hardware}.\n{spread}."
+        evidence = f"Evidence: {self.evidence}. Measured on {self.hardware}.\n{spread}."
         return drawing.finish(figure, alt, evidence, hardware=self.hardware, points=points)
 
 

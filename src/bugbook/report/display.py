@@ -46,6 +46,17 @@ def describe(outcome: Outcome, where: str, *, only_prints: bool = False) -> str:
     return "\n\n".join(lines)
 
 
+def brief(outcome: Outcome) -> str:
+    verdict = f"**{outcome.verdict}** (evidence: {outcome.evidence})"
+    if outcome.verdict is Verdict.CANNOT_RUN:
+        return f"{verdict}: {markup.escape(headline(outcome))}"
+    return verdict
+
+
+def dry_gpus(count: int) -> str:
+    return f"{count} dry GPU{'s' * (count > 1)}"
+
+
 def headline(outcome: Outcome) -> str:
     """The reason for `cannot-run` without the error that it was read from."""
     cannot_run = outcome.verdict is Verdict.CANNOT_RUN

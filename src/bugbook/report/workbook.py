@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import torch
@@ -46,10 +46,15 @@ class Workbook:
         """`bug` is an id from the catalog, or the Path of a report's folder."""
         self.bug = catalog.load(bug) if isinstance(bug, Path) else catalog.find(bug)
         self.parameters, self.machine = choose_machine(**given)
-        self.device = self.machine.device
-        if self.machine.gpus:  # some of torch's own operators launch on the current GPU
-            torch.cuda.set_device(self.device)
+        self.dry_outcome = cache(self._run_dry)
         self._history = history.load(self.bug.folder)
+
+    @cached_property
+    def device(self) -> torch.device:
+        if self.machine.real.gpus:
+            _ = self.outcome  # first, since in exclusive mode one process at a time has the GPU
+        self.machine.prepare()
+        return self.machine.device
 
     # The repro
 
@@ -59,24 +64,29 @@ class Workbook:
         env = self.machine.child_environment()
         return run_script(read_script(self.bug.repro), self.bug.signature, Evidence.REAL, env=env)
 
+    def _run_dry(self, gpus: int) -> Outcome:
+        return run_script_dry(read_script(self.bug.repro), self.bug.signature, gpus)
+
     def card(self) -> None:
-        bug, outcome = self.bug, self.outcome
-        verdict = f"**{outcome.verdict}** (evidence: {outcome.evidence})"
-        if outcome.verdict is Verdict.CANNOT_RUN:
-            verdict += f": {markup.escape(display.headline(outcome))}"
+        bug, machine, records = self.bug, self.machine, {"repro": _record(self.outcome)}
+        trouble = machine.trouble and f" ({machine.trouble})"
         rows = {
             "Fault": markup.escape(bug.fault),
             "Upstream": ", ".join(markup.link(*link) for link in bug.links.items()),
             "Affected": markup.escape(bug.affected),
-            "This machine": markup.escape(f"{self.machine.name}, torch {torch.__version__}"),
-            "The repro here": verdict,
+            "This machine": markup.escape(f"{machine.name}{trouble}, torch {torch.__version__}"),
+            "The repro here": display.brief(self.outcome),
         }
+        if bug.gpus and self.outcome.verdict is Verdict.CANNOT_RUN:
+            dry = self.dry_outcome(bug.gpus)
+            rows[f"The repro on {display.dry_gpus(bug.gpus)}"] = display.brief(dry)
+            records["dry_repro"] = _record(dry)
         display.note(
             markup.table(["Bug", f"`{bug.id}`"], [row for row in rows.items() if row[1]]),
             bug={"title": bug.title, "fault": bug.fault, "affected": bug.affected},
-            hardware=self.machine.name,
-            device=str(self.device),
-            repro=_record(outcome),
+            hardware=machine.name,
+            device=str(machine.device),
+            **records,
         )
 
     def show_repro(self, script: str = "repro.py") -> None:
@@ -86,11 +96,10 @@ class Workbook:
     def run_repro(self, *, dry_gpus: int = 0) -> None:
         """Show the verdict. Where history.json knows this release, the two must agree."""
         if dry_gpus:
-            outcome = run_script_dry(read_script(self.bug.repro), self.bug.signature, dry_gpus)
-            where = f"{dry_gpus} dry GPU{'s' * (dry_gpus > 1)}"
+            outcome, where = self.dry_outcome(dry_gpus), display.dry_gpus(dry_gpus)
         else:
-            outcome, where = self.outcome, self.machine.name
-            could_run = len(self.machine.gpus) >= self.bug.gpus
+            outcome, where = self.outcome, self.machine.real.name
+            could_run = len(self.machine.real.gpus) >= self.bug.gpus
             assert could_run or outcome.verdict is Verdict.CANNOT_RUN, outcome
         display.note(
             display.describe(outcome, markup.escape(f"torch {torch.__version__}, {where}")),
@@ -106,7 +115,8 @@ class Workbook:
 
     def run_script(self, script: str) -> Outcome:
         """Run another script from the bug's folder, and show what it printed."""
-        outcome = run_script(read_script(self.bug.folder / script), Signature(), Evidence.REAL)
+        source, env = read_script(self.bug.folder / script), self.machine.child_environment()
+        outcome = run_script(source, Signature(), Evidence.REAL, env=env)
         display.note(self._describe(script, outcome, markup.escape(f"torch {torch.__version__}")))
         return outcome
 
@@ -133,7 +143,8 @@ class Workbook:
 
     def reenact_in_child(self, source: str) -> None:
         """For a reenactment that takes its process down."""
-        outcome = run_script(source, self.bug.reenactment, Evidence.REENACTED)
+        env = self.machine.child_environment()
+        outcome = run_script(source, self.bug.reenactment, Evidence.REENACTED, env=env)
         assert outcome.verdict is Verdict.REPRODUCED, f"{outcome.verdict}: {outcome.detail}"
         self._show_reenacted(outcome)
 
@@ -164,6 +175,11 @@ class Workbook:
     def which_path(self) -> None:
         if reason := route.obstacle(self.device):
             display.note(f"In this run the fix used **torch primitives**, because {reason}.")
+        elif self.machine.dry:
+            display.note(
+                "In this run the fix compiled its **Triton kernel** and launched it on a dry GPU. "
+                "The values came from Triton's interpreter."
+            )
         else:
             display.note(f"In this run the fix used its **Triton kernel**, on {self.machine.name}.")
 
@@ -185,7 +201,7 @@ class Workbook:
         for other in others:
             torch.testing.assert_close(other, first, rtol=1e-3, atol=1e-3)
         curves = sweep(candidates, make_input, sizes, self.parameters.repeats)
-        return Cost(curves, machine.description)
+        return Cost(curves, machine.description, machine.evidence)
 
     # The releases
 

@@ -138,9 +138,7 @@ def _findings(outcome: Outcome, target: targets.Target) -> list[str]:
     else:
         lines = [f"On {where}: {outcome.verdict}: {detail}"]
     if outcome.verdict is Verdict.CANNOT_RUN and target.bug and target.bug.gpus:
-        lines.append(
-            f"It needs a GPU. With --dry-gpus {target.bug.gpus}, its host side runs without one."
-        )
+        lines.append(f"It needs a GPU. With --dry-gpus {target.bug.gpus}, it runs without one.")
     if target.signature == Signature() and not target.checks_nothing:
         lines.append("No failure was seen, so bug.toml has no signature: any failure will count.")
     return lines + caveats.of(target, outcome)

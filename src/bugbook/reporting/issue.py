@@ -36,7 +36,8 @@ collect_env.main()
 """
 _DRY = (
     "This ran on a stand-in for the CUDA runtime, not on a GPU (evidence: dry-gpu). "
-    "The build is unmodified and its host code is real, but no kernel ran."
+    "The build is unmodified and its host code is real, but no CUDA kernel ran. "
+    "Any values came from the CPU's kernels."
 )
 
 

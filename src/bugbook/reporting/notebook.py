@@ -5,6 +5,7 @@ Such notebooks are out of our hands, so `Report` and its five public methods mus
 
 import dataclasses
 import platform
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -33,6 +34,7 @@ class Report:
         self._record = history.load(Path(folder))
         self._stale = history.stale(Path(folder)).get("repro.py")
         self._ran = False
+        self._book.dry_outcome = cache(self._run_dry)
 
     def card(self) -> None:
         book, outcome = self._book, self._outcome()
@@ -53,11 +55,9 @@ class Report:
 
     def run_repro(self, *, dry_gpus: int = 0) -> None:
         """Show the verdict and, where the repro ran to an end of its own, its time and memory."""
-        source, machine = self._target.source, self._book.machine
+        source, machine = self._target.source, self._book.machine.real
         if dry_gpus:
-            outcome = run_script_dry(source, self._target.signature, dry_gpus, limits=self._limits)
-            outcome = privacy.scrub_outcome(outcome, source)
-            where = f"{dry_gpus} dry GPU{'s' * (dry_gpus > 1)}"
+            outcome, where = self._book.dry_outcome(dry_gpus), display.dry_gpus(dry_gpus)
         else:
             outcome, where = self._outcome(), machine.name
         where = markup.escape(f"torch {torch.__version__}, {where}")
@@ -102,10 +102,17 @@ class Report:
         if not self._ran:
             source, signature = self._target.source, self._target.signature
             ran = run_script(source, signature, Evidence.REAL, limits=self._limits, env=self._env)
-            if self._only_prints and ran.verdict is Verdict.ABSENT:
-                ran = dataclasses.replace(ran, detail="it ran to the end, but asserts nothing")
-            self._book.outcome, self._ran = privacy.scrub_outcome(ran, source), True
+            self._book.outcome, self._ran = self._fit_to_show(ran), True
         return self._book.outcome
+
+    def _run_dry(self, gpus: int) -> Outcome:
+        source, signature = self._target.source, self._target.signature
+        return self._fit_to_show(run_script_dry(source, signature, gpus, limits=self._limits))
+
+    def _fit_to_show(self, ran: Outcome) -> Outcome:
+        if self._only_prints and ran.verdict is Verdict.ABSENT:
+            ran = dataclasses.replace(ran, detail="it ran to the end, but asserts nothing")
+        return privacy.scrub_outcome(ran, self._target.source)
 
 
 def _usage_table(used: usage.Usage, where: str) -> str:

@@ -11,6 +11,7 @@ from bugbook.isolate.dry.runtime import (
     Unavailable,
     active,
     environment,
+    inherited,
     obstacle,
     sweep_environment,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "Unavailable",
     "active",
     "environment",
+    "inherited",
     "obstacle",
     "run_script_dry",
     "sweep_environment",
@@ -40,7 +42,8 @@ def run_script_dry(
 ) -> Outcome:
     """Like `run_script`, on `gpus` dry GPUs. What they cannot decide is `cannot-run`."""
     try:
-        env = {**(env or {}), **environment(gpus, python, values=values)}
+        room = limits.memory_bytes if limits else None
+        env = {**(env or {}), **environment(gpus, python, values=values, host_bytes=room)}
     except Unavailable as reason:
         return Outcome(Verdict.CANNOT_RUN, Evidence.DRY_GPU, detail=str(reason))
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:

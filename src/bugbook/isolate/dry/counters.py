@@ -23,3 +23,11 @@ def unknown_reads() -> int:
 
 def unsupported_calls() -> int:
     return int(_process.dry_gpu_unsupported_calls())
+
+
+def exchange_budget(size: int) -> int:
+    """Set how many bytes may hold values. Returns how many could before."""
+    _process.dry_gpu_budget.restype = ctypes.c_size_t
+    before = int(_process.dry_gpu_budget())
+    _process.dry_gpu_set_budget(ctypes.c_size_t(size))
+    return before

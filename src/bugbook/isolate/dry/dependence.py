@@ -99,9 +99,9 @@ class Script:
                 yield from (block.name for block in blocks if isinstance(block, _DEFINITIONS))
             elif isinstance(node, ast.Call) and (callee := self._defined.get(_last(node.func))):
                 yield from (p.arg for p in ast.walk(callee) if isinstance(p, ast.arg))
-        if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
-            if isinstance(call.func, ast.Attribute):  # as in losses.append(...)
-                yield from self._root(call.func)
+        match statement:
+            case ast.Expr(ast.Call(ast.Attribute() as method)):  # as in losses.append(...)
+                yield from self._root(method)
 
     def _root(self, node: ast.AST) -> Iterator[str]:
         while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):

@@ -41,7 +41,7 @@ print(open(os.path.join(folder, "version.py")).read())
 """
 
 
-class Unavailable(Exception):
+class Unavailable(OSError):
     """Dry GPUs cannot be used here. The message says why."""
 
 
@@ -59,16 +59,23 @@ def active() -> bool:
     return OUTSIDE in os.environ
 
 
+def inherited() -> int:
+    """How many dry GPUs this process has."""
+    return int(os.environ["BUGBOOK_DRY_GPUS"]) if active() else 0
+
+
 def environment(
     gpus: int,
     python: Path | None = None,
     *,
     values: bool = True,
     gpu_bytes: int = DEFAULT_GPU_BYTES,
+    host_bytes: int | None = None,
 ) -> dict[str, str]:
     """The variables that give a new process of `python` dry GPUs, and hide every real one.
 
     Without `values`, or on a release before 2.11, nothing computes in the kernels' place.
+    `host_bytes` is all the memory that the process may take: by default, what is free.
     """
     if not 1 <= gpus <= MAX_GPUS:
         raise UsageError(f"the number of dry GPUs must be from 1 to {MAX_GPUS}, not {gpus}.")
@@ -93,7 +100,7 @@ def environment(
     if values and release >= _FIRST_TO_COMPUTE:
         env |= {
             "BUGBOOK_DRY_SITE": str(_HERE / "site"),
-            "BUGBOOK_DRY_BUDGET": str(_budget()),
+            "BUGBOOK_DRY_BUDGET": str(_budget(host_bytes or host.free_memory())),
             # The autotuners' choices here rest on no timing, so a real GPU must not find them.
             "TRITON_CACHE_DIR": str(folder.parent / "triton"),
             "TORCHINDUCTOR_CACHE_DIR": str(folder.parent / "inductor"),
@@ -117,11 +124,11 @@ def sweep_environment(gpus: int) -> dict[str, str]:
     return env | {"LD_PRELOAD": f"{library}:{env['LD_PRELOAD']}", "USE_PYTORCH_KERNEL_CACHE": "0"}
 
 
-def _budget() -> int:
+def _budget(host_bytes: int) -> int:
     """Bytes of the host's that one process may fill with values."""
     text = os.environ.get("BUGBOOK_DRY_VALUES_GB", "").strip()
     if not text:
-        return host.free_memory() // 4  # an operator needs as much again while it runs
+        return host_bytes // 4  # an operator needs as much again while it runs
     try:
         gigabytes = float(text)
     except ValueError:

@@ -236,9 +236,9 @@ _HIDDEN_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 @contextmanager
 def _unobserved() -> Iterator[None]:
     """The program's profiler, autocast and autograd must not see the CPU's work."""
-    torch.autograd._enable_record_function(False)
+    torch._C._autograd._enable_record_function(False)
     try:
         with torch._C._ExcludeDispatchKeyGuard(_HIDDEN_KEYS), torch._C._AutoDispatchBelowAutograd():
             yield
     finally:
-        torch.autograd._enable_record_function(True)
+        torch._C._autograd._enable_record_function(True)

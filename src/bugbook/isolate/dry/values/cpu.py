@@ -86,7 +86,7 @@ def _widened(op: Any, call: Callable[..., Any], arguments: dict[str, Any], half:
         return _WIDER.get(x, x) if isinstance(x, torch.dtype) else x
 
     def narrowed(x: Any) -> Any:
-        """A library's result has its input's type. Other results are converted as they are stored."""
+        """A library's result has its input's type. Others are converted as they are stored."""
         if id(x) in narrow:
             return narrow[id(x)]
         if not (isinstance(x, Tensor) and re.search("convolution|fft|cudnn", op.name())):

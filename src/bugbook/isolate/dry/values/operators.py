@@ -20,7 +20,7 @@ from .standin import BEGUN, LAUNCHED, OUTSIDE, STOPPED
 
 _KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA")
 # These have one implementation for all devices, which launches kernels or needs cuDNN.
-_ALSO = ("convolution", "convolution_backward", "_convolution", "copy_")
+_ALSO = ("convolution", "convolution_backward", "_convolution", "copy_", "ldexp", "ldexp_")
 _ALLOCATORS = ("aten::empty.memory_format", "aten::empty_strided")
 # These launch nothing, and change or describe the very tensor that they are given.
 _LEFT_ALONE = re.compile(

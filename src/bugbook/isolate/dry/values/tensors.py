@@ -90,7 +90,7 @@ def alias(x: Tensor) -> Tensor:
     return twin._neg_view() if x.is_neg() else twin
 
 
-def _rebuilt(x: Any, pieces: list[Any]) -> Any:
+def _rebuilt(x: Any, pieces: list[Any]) -> Tensor:
     if x.is_nested:
         layout = x._nested_tensor_size(), x._nested_tensor_strides()
         return torch._nested_view_from_buffer(

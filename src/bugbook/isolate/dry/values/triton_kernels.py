@@ -1,4 +1,4 @@
-"""Give Triton's launches values. A kernel is compiled and launched as ever, and then interpreted."""
+"""Give Triton's launches values. A kernel is compiled and launched, and then interpreted."""
 
 import itertools
 import math
