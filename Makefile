@@ -9,16 +9,18 @@ else
 endif
 PY = PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(INTERPRETER)
 
-.PHONY: help run test test-releases lab lint refresh bench
+.PHONY: help run test test-dry test-releases lab lint refresh bench gpu
 
 help:
 	@echo "make run            execute the notebooks and build the site, under build/"
 	@echo "make test           unit tests, and every notebook against its stored outputs"
+	@echo "make test-dry       the notebooks, and the tests that need a GPU, on dry GPUs"
 	@echo "make test-releases  check a few real old releases (downloads them)"
 	@echo "make lab            open the notebooks in JupyterLab"
 	@echo "make lint           ruff, mypy and the import layers"
 	@echo "make refresh        rewrite the committed notebooks' outputs"
 	@echo "make bench          time the fixes against torch"
+	@echo "make gpu            all that needs a real GPU, in steps that can be resumed"
 	@echo "ARGS=... goes to the command. PYTHON=... uses an existing interpreter."
 
 # The site is built even when a notebook has failed, since it shows where.
@@ -30,6 +32,10 @@ run: $(call installed,test)
 IN_PARALLEL = ! command -v nvidia-smi >/dev/null && $(PY) -c 'import xdist' 2>/dev/null
 test: $(call installed,test)
 	@if $(IN_PARALLEL); then set -- -n 2 --dist loadscope; fi; $(PY) -m pytest "$$@" $(ARGS)
+
+test-dry: $(call installed,test)
+	@if $(PY) -c 'import xdist' 2>/dev/null; then set -- -n 2 --dist loadscope; fi; \
+	$(PY) -m bugbook dry --gpus 2 -- $(INTERPRETER) -m pytest -m "gpu or notebook" "$$@" $(ARGS)
 
 test-releases: $(call installed,test)
 	$(PY) -m pytest tests/releases $(ARGS)
@@ -47,7 +53,10 @@ refresh: $(call installed,test)
 	@$(PY) -m bugbook.batch.refresh $(ARGS)
 
 bench: $(call installed,test)
-	@$(PY) -m bugbook.bench
+	@$(PY) -m bugbook.bench $(ARGS)
+
+gpu: $(call installed,test)
+	@$(PY) -m bugbook.gpu $(ARGS)
 
 .venv/bin/pip:
 	@python3 -c "import sys; sys.version_info >= (3, 11) or sys.exit('bugbook needs Python 3.11 or newer')"

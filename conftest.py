@@ -14,9 +14,13 @@ def pytest_collectstart(collector):
         collector.skip_compare += ("text/markdown",)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
     # In exclusive mode a notebook could not have the GPU once a test had used it in this process.
     items.sort(key=lambda item: item.path.suffix != ".ipynb")
+    for item in items:
+        if item.path.suffix == ".ipynb":
+            item.add_marker("notebook")
     for path in {item.path for item in items if item.path.suffix == ".ipynb"}:
         cells = nbformat.read(path, as_version=4).cells
         if any(cell.cell_type == "code" and cell.execution_count is None for cell in cells):

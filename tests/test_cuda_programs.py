@@ -229,6 +229,11 @@ def test_a_checkpoint_file_goes_back_to_its_device():
     assert str(torch.load(file)) == "tensor([0, 2, 4, 6], device='cuda:0')"
 
 
+def test_an_operator_with_one_implementation_that_launches_for_itself():
+    x, exponents = torch.ones(2, device="cuda"), torch.tensor([-1, 3], device="cuda")
+    assert torch.ldexp(x, exponents).tolist() == [0.5, 8]
+
+
 @needs_gpus(2)
 def test_data_parallel():
     net, x = nn.Linear(4, 3), torch.randn(6, 4)

@@ -153,6 +153,7 @@ def test_a_full_log_still_takes_what_the_verdict_rests_on(cuda_build, tmp_path):
 FAILED = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.ASSERTION, "AssertionError", "2.0")
 PASSED = Outcome(Verdict.ABSENT, Evidence.DRY_GPU, None, "it passed", "2.0")
 TIMED_OUT = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.TIMEOUT, "stopped", "2.0")
+EXPECTS_A_FAULT = "try: synchronize()\nexcept E: pass\nelse: assert 0"
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,7 @@ TIMED_OUT = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.TIMEOUT, "stop
         (PASSED, "loaded unknown-read", "assert x.item() == 0", Verdict.CANNOT_RUN),
         (PASSED, "loaded unknown-read", "print(x)", Verdict.ABSENT),
         (PASSED, "loaded unsupported", "if torch.cuda.is_available(): f()", Verdict.CANNOT_RUN),
-        (FAILED, "loaded launch", "try: f()\nexcept E: pass\nelse: assert 0", Verdict.CANNOT_RUN),
+        (FAILED, "loaded launch", EXPECTS_A_FAULT, Verdict.CANNOT_RUN),
         (FAILED, "loaded launch", "synchronize(); assert y.is_cuda", Verdict.REPRODUCED),
         (FAILED, "loaded launch cpu-failed", "f()", Verdict.CANNOT_RUN),
         (PASSED, "loaded unknown-read", "print(x)  # assert, raise, exit", Verdict.ABSENT),

@@ -86,6 +86,7 @@ def overhead(turns: int = 1000) -> int:
         return _overhead_on_a_dry_gpu(turns)
     if reason := route.obstacle(machine.device):
         raise UsageError(f"the kernels cannot run, because {reason}.")
+    machine.prepare()
     import triton
 
     from bugbook.measure import overhead  # imports Triton

@@ -28,6 +28,7 @@ def refresh(ids: Sequence[str], run_folder: Path = RUN_FOLDER) -> int:
             print(f"{chapter.id}: left as it was, because {result.error}")
             continue
         fresh = tidy(notebooks.read(run_folder / chapter.notebook.name))
+        write_whole(run_folder / chapter.notebook.name, notebooks.to_text(fresh))
         if dry.active():
             print(f"{chapter.id}: left as it was, because a run on dry GPUs has no times")
         elif would_lose_gpu_outputs(notebooks.read(chapter.notebook), fresh):

@@ -48,6 +48,8 @@ class Machine:
         if not self.gpus:
             return
         torch.set_float32_matmul_precision("highest")  # NVIDIA's containers turn TF32 on
+        # Unless this is set, torch's own Triton kernels bring a warning into a notebook's output.
+        os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
         try:
             torch.cuda.set_device(
                 self.device

@@ -26,7 +26,8 @@ class Launch:
     """
 
     def __init__(self, kernel: Any, programs: int, *arguments: object, **constants: int) -> None:
-        self.kernel, self._grid, self._constants = kernel, (programs, 1, 1), constants
+        self.kernel, self._grid = kernel, (programs, 1, 1)
+        self._constants = constants | {"enable_fp_fusion": True}  # Triton 3.9 warns if it is unsaid
         self._positional = len(arguments)
         # A compiled kernel takes every parameter by position, the constants included.
         self._fixed = (*arguments, *(constants[n] for n in kernel.arg_names[len(arguments) :]))

@@ -135,6 +135,11 @@ DOES_NOTHING(nvmlInit)
 DOES_NOTHING(nvmlInit_v2)
 DOES_NOTHING(nvmlShutdown)
 DOES_NOTHING(nvmlDeviceGetHandleByPciBusId_v2)
+#define NVML_LACKS(name) API int name(void) { return 3; } /* NVML_ERROR_NOT_SUPPORTED */
+NVML_LACKS(nvmlDeviceGetGpuFabricInfoV)
+NVML_LACKS(nvmlDeviceGetNvLinkRemoteDeviceType)
+NVML_LACKS(nvmlDeviceGetNvLinkRemotePciInfo_v2)
+NVML_LACKS(nvmlSystemGetCudaDriverVersion_v2)
 API int nvmlDeviceGetCount_v2(int *count) { *count = setting("BUGBOOK_DRY_GPUS"); return SUCCESS; }
 API int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned *count) {
   *count = 0;

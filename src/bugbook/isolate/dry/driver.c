@@ -48,11 +48,13 @@ API int cuLaunchKernelEx(const dim3 *sizes, const char *function) {
   return launch_in_context(function, sizes[0], sizes[1]);
 }
 
-/* torch looks up driver functions through the runtime. */
+static int missing(void) { return refuse("a function of CUDA's driver that it used"); }
+
+/* torch looks up driver functions through the runtime, and insists on some that it may not call. */
 API int cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags,
                                 int *status) {
-  *function = dlsym(RTLD_DEFAULT, name);
-  if (status && cuda_version() >= 12000) *status = *function ? 0 : 1;
+  *function = dlsym(RTLD_DEFAULT, name) ?: (void *)missing;
+  if (status && cuda_version() >= 12000) *status = 0;
   return SUCCESS;
 }
 

@@ -186,6 +186,8 @@ def _compiled(
             arguments.append("-Wl,--default-symver")
         try:
             _compile(arguments, folder, library, aliases)
+        except Unavailable:
+            raise
         except OSError as error:
             raise Unavailable(f"cannot write to {folder}: {error.strerror}") from error
     return folder

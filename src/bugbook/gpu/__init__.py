@@ -1,0 +1,1 @@
+"""`make gpu`: all that needs real hardware, in short steps. See docs/real-gpus.md."""
