@@ -42,7 +42,7 @@ def test_it_goes_past_failures_and_leaves_one_archive(make_gpu, tmp_path):
     assert make_gpu() == (1, ["test-fails", "test-crashes", "bench", "refresh-a"])
     with tarfile.open(tmp_path / "out" / ARCHIVE) as archive:
         files = {m.name: archive.extractfile(m).read().decode() for m in archive if m.isfile()}
-    for words in ("2 failed, 2 passed", r"it \| broke", "SIGABRT", "| a table |\nof results"):
+    for words in ("2 failed, 2 passed", "it &#124; broke", "SIGABRT", "| a table |\nof results"):
         assert words in files["bugbook-gpu/summary.md"]
     assert "it | broke" in files["bugbook-gpu/logs/test-fails.txt"]
     assert files["bugbook-gpu/notebooks/fresh.ipynb"] == "cells"

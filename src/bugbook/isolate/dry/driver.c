@@ -50,11 +50,13 @@ API int cuLaunchKernelEx(const dim3 *sizes, const char *function) {
 
 static int missing(void) { return refuse("a function of CUDA's driver that it used"); }
 
-/* torch looks up driver functions through the runtime, and insists on some that it may not call. */
+/* torch looks up driver functions through the runtime, and insists on some that it may not call.
+ * It does so on the way to its out-of-memory error. */
 API int cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags,
                                 int *status) {
-  *function = dlsym(RTLD_DEFAULT, name) ?: (void *)missing;
-  if (status && cuda_version() >= 12000) *status = 0;
+  bool required = strstr(name, "cuMem") == name || strstr(name, "cuStreamWrite") == name;
+  *function = dlsym(RTLD_DEFAULT, name) ?: required ? (void *)missing : NULL;
+  if (status && cuda_version() >= 12000) *status = *function ? 0 : 1;
   return SUCCESS;
 }
 
