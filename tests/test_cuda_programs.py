@@ -234,6 +234,10 @@ def test_an_operator_with_one_implementation_that_launches_for_itself():
     assert torch.ldexp(x, exponents).tolist() == [0.5, 8]
 
 
+def test_a_histogram_of_integers():
+    assert torch.tensor([0, 3, 3], device="cuda").histc(4, 0, 3).tolist() == [1, 0, 0, 2]
+
+
 @needs_gpus(2)
 def test_data_parallel():
     net, x = nn.Linear(4, 3), torch.randn(6, 4)

@@ -111,6 +111,10 @@ print(huge)
 with pytest.raises(RuntimeError, match="values"):
     huge.sum().item()
 assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 4 * 2**20  # KiB
+with torch.profiler.profile() as profile:
+    torch.ones(2, 2, device="cuda").mm(torch.ones(2, 2, device="cuda"))
+assert [event.name for event in profile.events()].count("aten::mm") == 1
+assert not any(event.device_time for event in profile.events())
 with pytest.raises(torch.OutOfMemoryError):
     torch.empty(40 * 2**30, dtype=torch.uint8, device="cuda")
 kernel = torch.cuda.jiterator._create_jit_fn("template <typename T> T mine(T x) { return x; }")

@@ -58,7 +58,7 @@ def _summary(record: "Record", gpus: int) -> Iterator[str]:
             "no CUDA kernel ran, and nothing computed in its place, so any results are "
             "meaningless. That needs torch 2.11 or later, in a Python without -E, -I or -S."
         )
-    if lacking := record.notes.get("unsupported"):
+    for lacking in sorted(record.lacking):
         yield f"dry GPUs lack {lacking}."
     for gpu in range(gpus):
         peaks = [

@@ -10,6 +10,7 @@ LACKS(curandCreateGenerator, "cuRAND")
 LACKS(cusolverDnCreate, "cuSOLVER")
 LACKS(cusolverSpCreate, "cuSOLVER")
 LACKS(cusparseCreate, "cuSPARSE")
+LACKS(cuIpcOpenMemHandle, "sharing GPU memory between processes") /* numba insists on it */
 LACKS(ncclGetUniqueId, "NCCL (use the gloo backend)")
 LACKS(ncclCommInitAll, "NCCL")
 

@@ -21,6 +21,7 @@ _GAP = re.compile(
 class Record:
     events: list[DeviceEvent] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # the first of each other kind of line
+    lacking: set[str] = field(default_factory=set)  # all that was unsupported
     # The lines of the script that took computed values off a GPU, by the kind of value.
     exact_reads: set[int] = field(default_factory=set)
     inexact_reads: set[int] = field(default_factory=set)
@@ -44,6 +45,7 @@ def read_record(log: str) -> Record:
             record.peaks[kind, device] = max(size, record.peaks.get((kind, device), 0))
         else:
             record.notes.setdefault(kind, detail)
+            record.lacking |= {detail} if kind == "unsupported" else set()
     return record
 
 

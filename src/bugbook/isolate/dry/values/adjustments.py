@@ -18,6 +18,7 @@ def install() -> None:
     torch.cuda._device_count_nvml = lambda: standin.visible_devices()  # Dynamo hashes it
     _avoid_cudnn_plans()
     _avoid_nccl()
+    _profile_the_cpu_alone()
     _print_without_values()
     _note_peaks()
 
@@ -59,6 +60,22 @@ def _avoid_nccl() -> None:
     internals._broadcast_coalesced = broadcast
     internals._broadcast = lambda x, devices: [x.to(torch.device("cuda", d)) for d in devices]
     torch.cuda.nccl.is_available = lambda tensors: False
+
+
+def _profile_the_cpu_alone() -> None:
+    """NVIDIA's profiling library would crash on the stand-in."""
+    profiler: Any = torch.autograd.profiler
+    prepare = profiler.profile.__init__
+
+    def without_cuda(profile: Any, *args: Any, **kwargs: Any) -> None:
+        prepare(profile, *args, **kwargs)
+        if getattr(profile, "use_device", None) == "cuda":
+            standin.note("unsupported", "a profiler of kernels, so only the CPU was profiled")
+            profile.use_device, profile.use_cpu = None, True
+            profile.profiler_kind = profiler.ProfilerState.KINETO
+            profile.kineto_activities = {profiler.ProfilerActivity.CPU}
+
+    profiler.profile.__init__ = without_cuda
 
 
 def _print_without_values() -> None:

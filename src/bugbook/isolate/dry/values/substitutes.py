@@ -120,6 +120,8 @@ SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "cudnn_grid_sampler_backward": lambda x, grid, grad: aten.grid_sampler_2d_backward(
         grad, x, grid, 0, 0, True, [True, True]
     ),
+    # The CPU's takes no integers, which a mixture of experts counts with it.
+    "histc": lambda x, *rest: x.to(x.dtype if x.is_floating_point() else float).histc(*rest),
     "mm.dtype": lambda a, b, dtype: a @ b,
     "bmm.dtype": lambda a, b, dtype: a @ b,
 }
