@@ -90,7 +90,9 @@ def operators(*names):
     for ending, members in groups.items():
         print(f"{len(members)} {ending}" + ("" if ending == "match" else f": {'; '.join(members)}"))
     matched = sum(len(members) for ending, members in groups.items() if "match" in ending)
-    print(f"{matched} of {len(ops)} operators match: {matched / len(ops):.1%} (target: 99%).")
+    compared = matched + len(groups["differ"])
+    print(f"{matched} of {len(ops)} operators match: {matched / len(ops):.2%} (target: 99%).")
+    print(f"That is {matched / compared:.2%} of the {compared} that have a result on the CPU.")
 
 
 def resnet():

@@ -129,6 +129,9 @@ class Call:
             return tensors.upload(value.to(output.dtype), output.device, held)
         elif output.numel() == value.numel():
             tensors.fill(output, value.reshape(output.shape))
+        elif self._traits.name == "_transform_bias_rescale_qkv":  # CUDA pads a nested sequence
+            padding = (0, 0, 0, output.size(2) - value.size(2))
+            tensors.fill(output, torch.nn.functional.pad(value, padding))
         elif main:
             raise standin.unsupported(f"{self._op}, whose result has another shape on the CPU")
         else:  # saved for the backward pass, where the CPU's kernel will expect its own kind

@@ -96,10 +96,11 @@ def _rebuilt(x: Any, pieces: list[Any]) -> Tensor:
         return torch._nested_view_from_buffer(
             pieces[0], *layout, x._nested_tensor_storage_offsets()
         )
-    unchecked: dict[str, Any] = {"size": x.shape, "device": CPU, "check_invariants": False}
-    if x.is_sparse:
-        return torch.sparse_coo_tensor(*pieces, **unchecked)._coalesced_(x.is_coalesced())
-    return torch.sparse_compressed_tensor(*pieces, layout=x.layout, **unchecked)
+    # The public constructors may warn that they check nothing.
+    aten: Any = torch.ops.aten
+    build = aten._sparse_coo_tensor_unsafe if x.is_sparse else aten._sparse_compressed_tensor_unsafe
+    twin: Tensor = build(*pieces, x.shape, dtype=x.dtype, layout=x.layout, device=CPU)
+    return twin._coalesced_(x.is_coalesced()) if x.is_sparse else twin
 
 
 def fill(x: Tensor, values: Tensor) -> None:
