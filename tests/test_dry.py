@@ -108,6 +108,9 @@ import ctypes, resource, sys, pytest, torch
 print((torch.ones(2, 2, device="cuda:1") @ torch.ones(2, 2, device="cuda:1")).tolist(), input())
 huge = torch.ones(2**33, device="cuda") + 1
 print(huge)
+images = huge.view(-1, 1, 64, 64)[: 2**16].requires_grad_()
+torch.conv2d(images, torch.ones(1, 1, 3, 3, device="cuda")).sum().backward()
+assert images.grad.shape == images.shape
 with pytest.raises(RuntimeError, match="values"):
     huge.sum().item()
 assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 4 * 2**20  # KiB

@@ -280,6 +280,33 @@ def test_a_notebook_on_a_named_gpu_in_exclusive_mode_with_tf32_on(machine, tmp_p
     assert os.listdir(locks) == ["2"]  # noqa: PTH208
 
 
+MEASURES = """
+from bugbook import bench
+from bugbook.report import display
+from bugbook.report.workbook import Workbook
+
+notes = []
+display.note = lambda markdown, **records: notes.append(markdown)
+book = Workbook("ldexp_gradient", max_mib=1, repeats=3)
+cost = book.measure({"torch": torch.neg}, lambda size: torch.ones(size // 4, device=book.device))
+cost.table()
+*_, largest = cost.memory().data["points"]["torch"]
+rows = [] if book.machine.dry else bench._row(bench.cases()[0], book.device, 2**26, 1.0)
+print(json.dumps([notes[0], largest, bool(cost.time().data), len(rows)]))
+"""
+
+
+@pytest.mark.parametrize("believed_real", [False, True])
+def test_times_come_from_a_real_gpu_alone(machine, monkeypatch, tmp_path, believed_real):
+    machine(1, values=True)
+    if not believed_real:
+        monkeypatch.setenv(OUTSIDE, "{}")
+    table, point, plotted, columns = in_a_session(MEASURES, tmp_path)
+    assert point["peak_bytes"] == point["input_bytes"] == 2**20
+    assert ("evidence: dry-gpu" in table) is not believed_real
+    assert ["time" in table, bool(point["seconds"]), plotted, bool(columns)] == [believed_real] * 4
+
+
 def test_a_notebook_with_an_old_driver_says_so_and_warns_of_nothing(machine, tmp_path):
     machine(1, BUGBOOK_DRY_TROUBLE="35")
     card, verdict, used, *_ = in_a_session(A_NOTEBOOKS_START.format("auto"), tmp_path)
@@ -405,6 +432,10 @@ def test_notebooks_at_once_get_the_gpus_that_they_need(machine, tmp_path):
     assert main(["run", *folders, "--jobs=2", f"--out={out}"]) == 0
     one, two = (printed_by(out / f"{name}.ipynb")[0].split(",") for name in ("one", "two"))
     assert (len(one), sorted(one + two)) == (1, ["0", "1", "2"])
+
+    assert main(["run", folders[1], "--dry-gpus=1", "--device=cpu", f"--out={out}"]) == 2
+    assert main(["run", folders[1], "--dry-gpus=1", f"--out={out}"]) == 0
+    assert printed_by(out / "two.ipynb") == ["MIG-dry0", "cuda"]
 
     assert main(["run", folders[1], "--device=cuda:2", f"--out={out}"]) == 0
     assert printed_by(out / "two.ipynb") == ["2", "cuda:0"]

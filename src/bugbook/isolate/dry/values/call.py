@@ -29,6 +29,10 @@ _EXACT_UNLESS_FLOAT = re.compile(
 )
 
 
+class NeedsValues(RuntimeError):
+    pass
+
+
 @dataclass(frozen=True)
 class _Traits:
     name: str
@@ -100,8 +104,7 @@ class Call:
                 values = self._compute(CPU)
                 held = self._content([x for x in leaves(values) if isinstance(x, Tensor)])
             elif values is None:
-                standin.note("unknown-read")
-                raise RuntimeError(f"{self._op} needs values, which this dry GPU's tensor lacks")
+                raise NeedsValues(f"{self._op} needs values, which this dry GPU's tensor lacks")
             if torch.Tag.dynamic_output_shape in self._op.tags or isinstance(values, int | float):
                 standin.note_read(held)
             self._write_back(held)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from . import standin, tensors
-from .call import Call
+from .call import Call, NeedsValues
 from .cpu import NoCpuKernel
 from .standin import BEGUN, LAUNCHED, OUTSIDE, STOPPED
 
@@ -132,6 +132,12 @@ class Kernel:
                 return result
             try:
                 return call.fill(result) if refusal is None else call.replace()
+            except NeedsValues as error:
+                if caller == OUTSIDE:
+                    standin.note("unknown-read")
+                    raise RuntimeError(str(error)) from None
+                caller = STOPPED  # the calling operator may know its shapes without them
+                raise
             except NoCpuKernel:
                 if caller == OUTSIDE:
                     raise standin.unsupported(f"{self._name}, which has no CPU kernel") from None

@@ -114,6 +114,6 @@ def fill(x: Tensor, values: Tensor) -> None:
 def upload(values: Tensor, device: torch.device, held: int) -> Tensor:
     """A new GPU tensor like `values`, which may be on the meta device if `held` is unknown."""
     x = torch.empty_like(values, device=device) if is_dense(values) else values.to(device)
-    if claim(x, held) and is_dense(x):
+    if claim(x, held) and is_dense(x) and x.numel():
         fill(x, values)
     return x
