@@ -38,7 +38,7 @@ def _doubt(outcome: Outcome, record: Record, script: Script) -> str | None:
     # A check of such values proves nothing by passing, either.
     if "unknown-read" in notes and (not passed or script.checks):
         if "computing" in notes:
-            return "it read a tensor that has no values, as those past the host's budget have not"
+            return "it read a tensor whose values dry GPUs did not keep"
         return f"it read values that a kernel should have computed, {_NO_KERNEL}"
     if not any(event.kind == "launch" for event in record.events):
         return None
