@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 import sys
 
 import pytest
@@ -71,5 +72,6 @@ def test_the_committed_notebook_is_whole_current_and_small(chapter):
     assert notebook.metadata.bugbook.code_sha256 == code_digest(notebook), "run `make refresh`"
     assert sum("parameters" in cell.metadata.get("tags", ()) for cell in notebook.cells) == 1
     assert chapter.notebook.stat().st_size < 600_000
+    assert not re.search(r'File \\"/', chapter.notebook.read_text()), "it shows a local path"
     if chapter.bug:
         assert notebooks.records(notebook)["reenactment"]["verdict"] == "reproduced"

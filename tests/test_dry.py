@@ -55,11 +55,12 @@ def test_a_launch_that_any_gpu_refuses_is_reproduced():
     assert "invalid configuration argument" in outcome.detail
 
 
-def test_a_correct_value_check_is_not_blamed_and_shows_its_launches():
+def test_a_check_past_the_budget_is_not_blamed_and_shows_its_launches(monkeypatch):
+    monkeypatch.setenv("BUGBOOK_DRY_VALUES_GB", "1")
     (bug,) = (bug for bug in catalog.all_bugs() if bug.id == "mean_split_reduction")
     outcome = dry.run_script_dry(bug.repro.read_text(), bug.signature, 1)
     assert (outcome.verdict, outcome.symptom) == (Verdict.CANNOT_RUN, None)
-    assert "run no kernel" in outcome.detail
+    assert "values dry GPUs did not keep" in outcome.detail
     assert sum("reduce_kernel" in event.detail for event in outcome.events) == 2
 
 
@@ -95,6 +96,7 @@ LOSS = "x = torch.randn(4, 4, device='cuda')\nloss = (x @ x).sum().item()\nprint
 def test_a_verdict_does_not_rest_on_what_the_cpu_computed(body, verdict, words):
     outcome = run(body)
     assert (outcome.verdict, words in outcome.detail) == (verdict, True), outcome.detail
+    assert "operators.py" not in outcome.stderr  # a GPU's traceback has no frames of ours
 
 
 def bugbook_dry(*arguments, **options):

@@ -5,6 +5,7 @@ A dispatch mode would be simpler, but torch takes other paths while one is activ
 
 import ctypes
 import re
+import sys
 import warnings
 from collections.abc import Callable
 from functools import cached_property
@@ -107,6 +108,10 @@ class Kernel:
         try:
             with torch._C.DisableTorchFunction():
                 return self._run(keys, args, kwargs)
+        except Exception as error:
+            if not sys.flags.dev_mode:  # a GPU's traceback has no frames of ours
+                error.__traceback__ = None
+            raise
         finally:
             _restore_numbers(guard)
 
