@@ -26,7 +26,10 @@ help:
 # The site is built even when a notebook has failed, since it shows where.
 run: $(call installed,test)
 	@$(PY) -m bugbook run $(ARGS); status=$$?; \
-	if [ $$status -le 1 ]; then $(PY) -m bugbook site || exit; fi; exit $$status
+	out=build/run; set -- $(ARGS); for word; do \
+	  case $$last in --out) out=$$word;; esac; case $$word in --out=*) out=$${word#*=};; esac; last=$$word; \
+	done; \
+	if [ $$status -le 1 ]; then $(PY) -m bugbook site --from "$$out" || exit; fi; exit $$status
 
 # Two processes where xdist is installed, but never two on one GPU.
 IN_PARALLEL = ! command -v nvidia-smi >/dev/null && $(PY) -c 'import xdist' 2>/dev/null

@@ -12,7 +12,8 @@ dependencies:
   - jinja2>=3.1
   - markdown-it-py>=3
   - matplotlib-base>=3.8
-  - nbconvert-core>=7.16
+  - msgspec>=0.19
+  - nbconvert-core>=7.16.5
   - nbformat>=5.10
   - numpy>=1.26
   - packaging>=23

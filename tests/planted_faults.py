@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import bugbook
-from bugbook.hunt.plan import BY_DEFAULT
+from bugbook.hunt.sweep.plan import choose_detectors
 
 
 @torch.library.custom_op("planted::row_sums", mutates_args=())
@@ -85,7 +85,7 @@ def main():
     for op in (row_sums, reverse, midpoint, double, average, triple, negate):
         args = (x, *others.get(op, ()))
         report = bugbook.check(
-            op, *args, detectors=["large-index"] if op is average else BY_DEFAULT
+            op, *args, detectors=["large-index"] if op is average else choose_detectors(None)
         )
         found = ", ".join(sorted({f"`{finding.detector}`" for finding in report})) or "passed"
         theirs = [verdict(c, op, args) for c in (torch.library.opcheck, torch.autograd.gradcheck)]

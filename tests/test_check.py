@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from support import FLOATS, INTEGERS, shapes, tensors
 
 import bugbook
-from bugbook.errors import UsageError
-from bugbook.hunt.literals import NoSource, literal, tensor_literal
-from bugbook.hunt.portable import write_out
+from bugbook.core.errors import UsageError
+from bugbook.hunt.cases.literals import NoSource, literal, tensor_literal
+from bugbook.hunt.subjects.portable import write_out
 from bugbook.isolate import dry
 
 X = torch.arange(1.0, 7.0).view(2, 3)

@@ -6,7 +6,6 @@ from functools import partial
 import pytest
 import torch
 
-from bugbook import host
 from bugbook.bugs.btrifact_empty_info import faulty as faulty_lu
 from bugbook.bugs.btrifact_empty_info import fix as fixed_lu
 from bugbook.bugs.heaviside_cpu_scalar import faulty as faulty_heaviside
@@ -17,18 +16,20 @@ from bugbook.bugs.permute_negative_dims import faulty as faulty_permute
 from bugbook.bugs.permute_negative_dims import fix as fixed_permute
 from bugbook.bugs.rsub_wrong_device import faulty as faulty_rsub
 from bugbook.bugs.rsub_wrong_device import fix as fixed_rsub
-from bugbook.hunt import Kind, plan
-from bugbook.hunt.calls import Call
+from bugbook.core import host
+from bugbook.core.records import Evidence
+from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.case import CannotRun, DoesNotApply, Wrong
+from bugbook.hunt.cases.dim_arguments import dim_arguments
+from bugbook.hunt.cases.errors import is_internal
 from bugbook.hunt.checking import as_operator
-from bugbook.hunt.detectors import CASES
-from bugbook.hunt.detectors.case import CannotRun, DoesNotApply, Wrong
-from bugbook.hunt.detectors.dim_arguments import dim_arguments
-from bugbook.hunt.errors import is_internal
-from bugbook.hunt.launching import run_worker
-from bugbook.hunt.sweeping import hunt
-from bugbook.hunt.tally import coverage_of
+from bugbook.hunt.detectors import DETECTORS
+from bugbook.hunt.findings.records import Kind
+from bugbook.hunt.sweep import plan
+from bugbook.hunt.sweep.launching import run_worker
+from bugbook.hunt.sweep.sweeping import hunt
+from bugbook.hunt.sweep.tally import coverage_of
 from bugbook.isolate import dry
-from bugbook.model import Evidence
 
 needs_dry = pytest.mark.skipif(bool(dry.obstacle()), reason=str(dry.obstacle()))
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's malloc")
@@ -58,7 +59,9 @@ def report():
         fixed_lu=call(fixed_lu.lu_factor, MATRICES),
         fixed_mean=call(fixed_mean.mean, X, 1),
     )
-    job = plan.Job(plan.tasks_for(plan.BY_DEFAULT, "cpu", 2), operators=examples, dry_gpus=2)
+    job = plan.Job(
+        plan.tasks_for(plan.choose_detectors(None), "cpu", 2), operators=examples, dry_gpus=2
+    )
     return hunt(job, workers=2)
 
 
@@ -149,7 +152,7 @@ def test_wrong_device_sees_allocations_and_outputs_and_lets_a_refusal_pass():
 
 def wrongs(detector, example):
     found = []
-    for case in CASES[detector](example, "cpu", 2**30):
+    for case in DETECTORS[detector].cases(example, "cpu", 2**30):
         try:
             case.probe()
         except Wrong as wrong:
@@ -222,7 +225,7 @@ def test_unwritten_output_sees_a_part_left_unwritten_and_not_noise():
 
     assert wrongs("unwritten-output", call(skips_last, X))
     noise = iter(range(10**6))
-    case = next(CASES["unwritten-output"](call(lambda x: x + next(noise), X), "cpu", 0))
+    case = next(DETECTORS["unwritten-output"].cases(call(lambda x: x + next(noise), X), "cpu", 0))
     with pytest.raises(CannotRun, match="same mark"):
         case.probe()
 

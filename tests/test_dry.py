@@ -6,15 +6,16 @@ import sys
 
 import pytest
 
-from bugbook import catalog
+from bugbook.core import catalog
+from bugbook.core.records import Evidence, Repro, Symptom, Verdict
 from bugbook.isolate import dry
-from bugbook.model import Evidence, Signature, Symptom, Verdict
+from bugbook.isolate.runner import Runner
 
 pytestmark = pytest.mark.skipif(bool(dry.obstacle()), reason=str(dry.obstacle()))
 
 
 def run(body, gpus=2):
-    return dry.run_script_dry(f"import torch\n{body}", Signature(), gpus)
+    return Runner(dry_gpus=gpus).run(Repro(f"import torch\n{body}"))
 
 
 def test_records_each_event_with_its_device_and_keeps_copied_values():
@@ -57,8 +58,8 @@ def test_a_launch_that_any_gpu_refuses_is_reproduced():
 
 def test_a_check_past_the_budget_is_not_blamed_and_shows_its_launches(monkeypatch):
     monkeypatch.setenv("BUGBOOK_DRY_VALUES_GB", "1")
-    (bug,) = (bug for bug in catalog.all_bugs() if bug.id == "mean_split_reduction")
-    outcome = dry.run_script_dry(bug.repro.read_text(), bug.signature, 1)
+    (bug,) = (bug for bug in catalog.built_in().all_bugs() if bug.id == "mean_split_reduction")
+    outcome = Runner(dry_gpus=1).run(Repro(bug.repro.read_text(), bug.signature))
     assert (outcome.verdict, outcome.symptom) == (Verdict.CANNOT_RUN, None)
     assert "values dry GPUs did not keep" in outcome.detail
     assert sum("reduce_kernel" in event.detail for event in outcome.events) == 2

@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
+from bugbook.core.records import Evidence, Outcome, Repro, Symptom, Verdict
 from bugbook.isolate import dry
 from bugbook.isolate.dry import runtime
 from bugbook.isolate.dry.doubts import reconsider
 from bugbook.isolate.dry.record import read_record, readable_kernel
-from bugbook.model import Evidence, Outcome, Signature, Symptom, Verdict
+from bugbook.isolate.runner import Runner
 
 needs_compiler = pytest.mark.skipif(
     platform.system() != "Linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"
@@ -45,7 +46,7 @@ def cuda_build(tmp_path):
 )
 def test_an_unsuitable_build_is_cannot_run(tmp_path, version_file, reason):
     python = interpreter_with(tmp_path, version_file)
-    outcome = dry.run_script_dry("assert False", Signature(), 1, python=python)
+    outcome = Runner(python, dry_gpus=1).run(Repro("assert False"))
     assert (outcome.verdict, outcome.evidence) == (Verdict.CANNOT_RUN, Evidence.DRY_GPU)
     assert reason in outcome.detail
 
@@ -55,10 +56,10 @@ def test_another_system_is_named(monkeypatch):
     assert dry.obstacle() == "dry GPUs need Linux, and this is Darwin"
 
 
-@pytest.mark.parametrize("gpus", [0, 17])
+@pytest.mark.parametrize("gpus", [-1, 17])
 def test_the_number_of_gpus_is_checked(gpus):
     with pytest.raises(UsageError, match="from 1 to 16"):
-        dry.run_script_dry("", Signature(), gpus)
+        Runner(dry_gpus=gpus)
 
 
 @needs_compiler
@@ -150,9 +151,11 @@ def test_a_full_log_still_takes_what_the_verdict_rests_on(cuda_build, tmp_path):
     assert {"truncated", "unknown-read"} <= set(record.notes)
 
 
-FAILED = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.ASSERTION, "AssertionError", "2.0")
-PASSED = Outcome(Verdict.ABSENT, Evidence.DRY_GPU, None, "it passed", "2.0")
-TIMED_OUT = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.TIMEOUT, "stopped", "2.0")
+FAILED = Outcome(
+    Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.ASSERTION, "AssertionError", torch="2.0"
+)
+PASSED = Outcome(Verdict.ABSENT, Evidence.DRY_GPU, torch="2.0")
+TIMED_OUT = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.TIMEOUT, torch="2.0")
 EXPECTS_A_FAULT = "try: synchronize()\nexcept E: pass\nelse: assert 0"
 
 

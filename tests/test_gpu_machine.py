@@ -18,20 +18,20 @@ import torch
 from nbformat.v4 import new_code_cell, new_notebook
 from toy_torch import make_python, wait_for
 
+from bugbook.batch import notebooks, results
 from bugbook.cli import main
-from bugbook.hunt import plan, sweeping
-from bugbook.hunt.calls import Call
+from bugbook.core.records import Repro, Signature, Verdict
+from bugbook.core.targets import resolve
+from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.checking import as_operator
-from bugbook.hunt.launching import run_worker
+from bugbook.hunt.sweep import plan, sweeping
+from bugbook.hunt.sweep.launching import run_worker
 from bugbook.isolate import dry, gpus, stopping
 from bugbook.isolate.process import OUTSIDE
-from bugbook.isolate.script import run_script, run_sharing_import
-from bugbook.model import Evidence, Signature, Verdict
-from bugbook.releases.batch import Build
+from bugbook.isolate.runner import Runner
+from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options
 from bugbook.releases.matrix import plan as plan_matrix
-from bugbook.releases.targets import resolve
-from bugbook.report import notebooks, results
 
 X = torch.arange(6.0).view(2, 3)
 
@@ -76,7 +76,8 @@ ASKS_FOR_A_GPU = [
 CPU_ONLY = "torch.ones((), requires_grad=True).backward()  # not on 'cuda'\n"
 
 
-def test_a_broken_machine_is_never_a_verdict_on_the_bug(machine):
+def test_a_broken_machine_is_never_a_verdict_on_the_bug(machine, monkeypatch):
+    monkeypatch.setattr(Runner, "can_fork", lambda runner, repro: True)
     machine(1)
     reasons = {46: "busy", 209: "no kernels", 35: "too old", 802: "not ready"}
     reasons |= {803: "do not match", 804: "compatibility"}
@@ -85,9 +86,12 @@ def test_a_broken_machine_is_never_a_verdict_on_the_bug(machine):
     cases += [(802, body, Verdict.CANNOT_RUN) for body in ASKS_FOR_A_GPU]
     cases += [(35, CPU_ONLY, Verdict.ABSENT), (804, CPU_ONLY + "assert 0", Verdict.REPRODUCED)]
     start = "import os, sys, torch\nos.environ['BUGBOOK_DRY_TROUBLE'] = '{}'\n"
-    scripts = [(start.format(error) + body, Signature(pattern=".")) for error, body, _ in cases]
+    scripts = [
+        Repro(start.format(error) + body, Signature(pattern=".")) for error, body, _ in cases
+    ]
     # That each fork meets its own error also shows that the shared import left the driver alone.
-    outcomes = run_sharing_import(scripts, Evidence.REAL)
+    with Runner().sharing_import() as run:
+        outcomes = list(map(run, scripts))
     for (error, body, verdict), outcome in zip(cases, outcomes, strict=True):
         assert outcome.verdict is verdict, (error, body, outcome)
         if verdict is Verdict.CANNOT_RUN:
@@ -117,7 +121,7 @@ NO_GPU = "import types; cuda = types.SimpleNamespace(is_available=bool, device_c
 )
 def test_a_script_that_gives_up_for_want_of_a_gpu_could_not_run(tmp_path, body, verdict):
     python = make_python(tmp_path, body=NO_GPU)
-    outcome = run_script(f"import torch\n{body}", Signature(), Evidence.REAL, python=python)
+    outcome = Runner(python).run(Repro(f"import torch\n{body}"))
     assert outcome.verdict == verdict
 
 

@@ -11,17 +11,22 @@ import pytest
 import torch
 
 from bugbook.cli import main
-from bugbook.errors import UsageError
-from bugbook.hunt import Coverage, Finding, Kind, Report, load_findings, plan, sweep, sweeping
-from bugbook.hunt.calls import Call
+from bugbook.core.errors import UsageError
+from bugbook.core.records import Evidence
+from bugbook.hunt import detectors
+from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.checking import as_operator
-from bugbook.hunt.false_alarms import FALSE_ALARMS
-from bugbook.hunt.journal import Journal
-from bugbook.hunt.page import findings_page, review_of
-from bugbook.hunt.probing import Subject
-from bugbook.hunt.supervisor import supervise
+from bugbook.hunt.findings import saving
+from bugbook.hunt.findings.page import findings_page, review_of
+from bugbook.hunt.findings.records import Coverage, Finding, Kind
+from bugbook.hunt.findings.report import Findings, load_findings
+from bugbook.hunt.subjects import Subject
+from bugbook.hunt.subjects.false_alarms import FALSE_ALARMS
+from bugbook.hunt.sweep import plan, sweeping
+from bugbook.hunt.sweep.journal import Journal
+from bugbook.hunt.sweep.supervisor import supervise
+from bugbook.hunt.sweep.sweeping import sweep
 from bugbook.isolate import dry
-from bugbook.model import Evidence
 
 X = torch.arange(6).view(2, 3)
 DOCS = Path(__file__).parents[1] / "docs"
@@ -39,7 +44,7 @@ def test_the_command_reports_coverage_and_keeps_stdout_for_json(tmp_path, capsys
     result = json.loads(printed.out)
     assert "Probing" in printed.err
     assert (result["format"], result["findings"], result["torch"]) == (1, [], torch.__version__)
-    assert list(result["coverage"]) == list(plan.BY_DEFAULT)
+    assert list(result["coverage"]) == list(plan.choose_detectors(None))
     dims, unwritten, devices = map(
         result["coverage"].get, ("negative-dim", "unwritten-output", "wrong-device")
     )
@@ -116,7 +121,7 @@ def test_a_case_that_eats_memory_could_not_run():
 def fails_only_in_the_worker(x, dim):
     import sys
 
-    return x.cumsum(dim) + (dim < 0 and "bugbook.hunt.supervisor" in sys.modules)
+    return x.cumsum(dim) + (dim < 0 and "bugbook.hunt.sweep.supervisor" in sys.modules)
 
 
 def test_an_interrupted_hunt_resumes_and_an_unconfirmed_failure_is_not_a_finding(
@@ -189,7 +194,7 @@ def finding(op, kind, detail="it failed", evidence=Evidence.REAL):
 
 
 def report_of(*findings):
-    return Report(findings, title="f", torch="2.0", coverage={"cpu-scalar": Coverage(1, 1)})
+    return Findings(findings, title="f", torch="2.0", coverage={"cpu-scalar": Coverage(1, 1)})
 
 
 def test_findings_are_ranked_and_grouped_by_cause():
@@ -212,7 +217,7 @@ def test_a_file_of_findings_is_read_or_clearly_refused(tmp_path):
     path, text = tmp_path / "findings.json", report_of(finding("é", Kind.WRONG_ANSWER)).to_json()
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert load_findings(path).to_json() == text
-    for content, message in (('{"format": 2}', "has format 2"), ("[]", "not the output")):
+    for content, message in (('{"format": 2}', "format 2 is not 1"), ("[]", "not the output")):
         path.write_text(content)
         with pytest.raises(UsageError, match=message):
             load_findings(path)
@@ -220,7 +225,7 @@ def test_a_file_of_findings_is_read_or_clearly_refused(tmp_path):
 
 def test_the_page_of_findings_agrees_with_the_stored_hunt():
     assert (DOCS / "findings.md").read_text() == findings_page(), (
-        "Run: python -m bugbook.hunt.page > docs/findings.md"
+        "Run: python -m bugbook.hunt.findings.page > docs/findings.md"
     )
 
 
@@ -230,3 +235,22 @@ def test_every_stored_finding_has_a_review_and_a_script_that_parses():
     for found in stored:
         assert review_of(found)[1] != "Not reviewed.", found.op
         compile(found.repro, found.op, "exec")
+
+
+def test_a_detector_is_one_file(tmp_path):
+    path = tmp_path / "my_own.py"
+    path.write_text("import torch\nTRAITS = {'gpus': 1}\ndef cases(call, place, memory_bytes): ...")
+    assert detectors._read(path) == detectors.Detector("my-own", gpus=1)
+    assert all(callable(detector.cases) for detector in detectors.DETECTORS.values())
+
+
+def test_saving_removes_stale_repros_but_no_edit_and_no_later_format(tmp_path, capsys):
+    saving.save(load_findings(), tmp_path)
+    edited = min((tmp_path / "repros").iterdir())
+    edited.write_text("mine")
+    saving.save(Findings([], title="none", torch="2", coverage={}), tmp_path)
+    assert list((tmp_path / "repros").iterdir()) == [edited]
+    (tmp_path / "findings.json").write_text('{"format": 2}')
+    assert main(["hunt", "--op", "abs", "--out", str(tmp_path)]) == 2
+    assert "format 2 is not 1" in capsys.readouterr().err
+    assert (tmp_path / "findings.json").read_text() == '{"format": 2}'

@@ -6,7 +6,7 @@ import sys
 import pytest
 from toy_torch import assert_gone, pids_in
 
-from bugbook.host import MIB
+from bugbook.core.host import MIB
 from bugbook.isolate.process import Finished, Limits, run_process
 
 

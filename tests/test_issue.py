@@ -7,9 +7,8 @@ import pytest
 import torch
 from toy_torch import make_python
 
-from bugbook import catalog
 from bugbook.cli import main
-from bugbook.reporting import privacy
+from bugbook.core import catalog, privacy
 
 markdown_it = pytest.importorskip("markdown_it", reason="the drafts are checked with it")
 pytest.importorskip("pyflakes", reason="`bugbook issue` needs pyflakes")
@@ -177,7 +176,7 @@ def test_other_endings(issue, code, words):
 
 
 def test_a_bug_of_the_workbook(issue):
-    bug = catalog.all_bugs()[0]
+    bug = catalog.built_in().all_bugs()[0]
     draft, _ = issue(bug.id, python())
     assert fences(draft)[0] == bug.repro.read_text()
 

@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 from toy_torch import assert_gone, make_python, pids_in, wait_for
 
-from bugbook import jobs
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
+from bugbook.core.targets import resolve
+from bugbook.isolate import jobs
+from bugbook.isolate.jobs import run_jobs
 from bugbook.isolate.process import Limits, run_process
-from bugbook.jobs import run_jobs
+from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options, run_matrix
-from bugbook.releases.targets import resolve
 
 # A job is a command, so that a worker needs nothing from this file.
 run_command = partial(run_process, limits=Limits(seconds=600))
@@ -115,7 +116,7 @@ class Cluster:
             env={
                 **os.environ,
                 "TMPDIR": str(home),
-                "PYTHONPATH": str(Path(jobs.__file__).parents[1]),
+                "PYTHONPATH": str(Path(jobs.__file__).parents[2]),
             },
             stderr=subprocess.DEVNULL,
         )
@@ -154,9 +155,9 @@ def test_a_worker_killed_midway_costs_no_result(cluster, tmp_path):
     killer = threading.Thread(target=kill_one_of_two_busy_workers)
     killer.start()
     options = Options(fresh=True, scheduler=cluster.address)
-    results = run_matrix(targets, None, [str(make_python(tmp_path / "env"))], options)
+    results = run_matrix(targets, [Build(python=str(make_python(tmp_path / "env")))], options)
     killer.join()
-    assert [result.verdict for result in results] == ["reproduced", "absent"] * 3
+    assert [result.verdict for (result,) in results] == ["reproduced", "absent"] * 3
     assert len(pids_in(pids)) == 7  # the job that was killed ran again
     assert_gone(pids_in(pids))
 

@@ -5,8 +5,8 @@ import tarfile
 import pytest
 import torch
 
-from bugbook import catalog
-from bugbook.errors import UsageError
+from bugbook.core import catalog
+from bugbook.core.errors import UsageError
 from bugbook.gpu import __main__ as gpu
 from bugbook.gpu import steps
 from bugbook.gpu.progress import ARCHIVE
@@ -70,14 +70,14 @@ def test_bad_input_is_named_and_nothing_is_lost(make_gpu, tmp_path, state):
         make_gpu("bnech")
     (tmp_path / "out").mkdir()
     (path := tmp_path / "out" / "steps.json").write_text(state)
-    with pytest.raises(UsageError, match="cannot be read"):
+    with pytest.raises(UsageError, match=r"steps\.json: "):
         make_gpu()
     assert path.read_text() == state
 
 
 def test_the_steps_cover_every_notebook_and_the_tests_of_every_kernel():
     names = {step.name for step in steps.every_step()}
-    for chapter in catalog.chapters([]):
+    for chapter in catalog.built_in().chapters():
         assert {f"nbval-{chapter.id}", f"refresh-{chapter.id}"} <= names
     for path in steps.ROOT.glob("tests/bugs/test_*.py"):
         assert path.stem.replace("_", "-", 1) in names

@@ -5,16 +5,19 @@ import pytest
 import torch
 from toy_torch import imports_by, make_python
 
-from bugbook import catalog
 from bugbook.cli import main
-from bugbook.isolate.script import can_share_import
+from bugbook.core import catalog
+from bugbook.core.markup import KEPT_CHARACTERS
+from bugbook.core.privacy import without_paths
+from bugbook.core.records import Repro
+from bugbook.core.targets import resolve
+from bugbook.isolate.runner import Runner
 from bugbook.releases import cache
-from bugbook.releases.batch import KEPT_CHARACTERS, Build, without_paths
+from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options, plan
-from bugbook.releases.targets import resolve
 
 needs_sharing = pytest.mark.skipif(
-    not can_share_import("import torch"), reason="the import is shared on Linux only"
+    not Runner().can_fork(Repro("import torch")), reason="the import is shared on Linux only"
 )
 
 
@@ -117,7 +120,7 @@ def test_many_scripts_share_an_import_and_keep_their_order(matrix, option, impor
 def test_batches_fill_the_workers_with_few_imports(scripts, builds, sizes):
     targets = [resolve(script("pass"))] * scripts
     batches = plan(targets, [Build(f"2.{n}.0") for n in range(builds)], Options(), workers=2)
-    assert [len(batch.scripts) for batch in batches] == sizes
+    assert [len(batch.targets) for batch in batches] == sizes
 
 
 def test_an_interpreter_that_cannot_help_is_cannot_run(matrix):
@@ -144,7 +147,7 @@ def test_dry_gpus_are_suggested_for_a_script_that_finds_no_gpu(matrix):
 
 
 def test_a_bug_id_or_folder_brings_its_signature():
-    bug = catalog.all_bugs()[0]
+    bug = catalog.built_in().all_bugs()[0]
     for name in (bug.id, str(bug.folder), str(bug.repro)):
         assert resolve(name).signature == bug.signature
 
@@ -191,7 +194,7 @@ def test_a_file_that_is_no_script_is_refused(capsys, data, why):
         (["--torch", ""], "not a release"),
         (["--python", "missing"], "not a program"),
         (["--python", "."], "Name the bin/python"),
-        (["--dry-gpus", "999"], "at most"),
+        (["--dry-gpus", "999"], "from 1 to 16"),
         (["--runs", "1000000"], "at most"),
     ],
 )

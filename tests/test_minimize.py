@@ -5,13 +5,13 @@ import pytest
 import torch
 from toy_torch import make_python
 
-from bugbook.model import Evidence, Outcome, Symptom, Verdict
+from bugbook.core.records import Evidence, Outcome, Repro, Symptom, Verdict
 
 pytest.importorskip("pyflakes", reason="`bugbook new` needs pyflakes")
 
-from bugbook.reporting import signature
-from bugbook.reporting.minimize import minimize, shrink
-from bugbook.reporting.runner import Runner
+from bugbook.intake import signature
+from bugbook.intake.minimize import minimize, shrink
+from bugbook.isolate.runner import Runner
 
 
 def run_here(source):
@@ -20,8 +20,8 @@ def run_here(source):
             exec(compile(source, "repro.py", "exec"), {"__name__": "__main__"})
     except Exception as error:
         symptom = Symptom.ASSERTION if isinstance(error, AssertionError) else Symptom.EXCEPTION
-        detail, stderr = f"{type(error).__name__}: {error}", traceback.format_exc()
-        return Outcome(Verdict.REPRODUCED, Evidence.REAL, symptom, detail, stderr=stderr)
+        name, stderr = type(error).__name__, traceback.format_exc()
+        return Outcome(Verdict.REPRODUCED, Evidence.REAL, symptom, name, str(error), stderr=stderr)
     return Outcome(Verdict.ABSENT, Evidence.REAL)
 
 
@@ -139,8 +139,8 @@ def minimized(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
 
     def minimized(source):
-        outcome = Runner().run(source)
-        return minimize(source, outcome, signature.of(outcome), Runner(), 60)
+        outcome = Runner().run(Repro(source))
+        return minimize(Repro(source, signature.of(outcome)), outcome, Runner(), 60)
 
     return minimized
 
@@ -159,7 +159,7 @@ def test_a_script_that_fails_only_in_the_trials_is_not_kept(minimized):
     )
     smaller, _ = minimized(source)
     assert "shared = True" in smaller
-    assert Runner().run(smaller).symptom is Symptom.SIGNAL
+    assert Runner().run(Repro(smaller)).symptom is Symptom.SIGNAL
 
 
 def test_a_script_that_passes_is_left_alone(minimized):

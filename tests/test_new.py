@@ -9,22 +9,20 @@ import torch
 from bs4 import BeautifulSoup
 from toy_torch import make_python
 
-from bugbook import catalog
+from bugbook.batch import notebooks
+from bugbook.batch.results import RunResult
 from bugbook.cli import main
-from bugbook.host import MIB
-from bugbook.isolate.process import Limits
-from bugbook.model import Signature, Symptom
-from bugbook.releases import history, index
-from bugbook.releases.batch import Build
-from bugbook.report import notebooks
-from bugbook.report.results import RunResult
-from bugbook.reporting import usage
+from bugbook.core import catalog
+from bugbook.core.host import MIB
+from bugbook.core.records import Signature, Symptom
+from bugbook.releases import history, versions
+from bugbook.releases.job import Build
 from bugbook.reporting.notebook import Report
 
 for needed in ("markdown_it", "pyflakes", "tomlkit"):
     pytest.importorskip(needed, reason=f"`bugbook new` needs {needed}")
 
-from bugbook.reporting import create  # noqa: E402
+from bugbook.intake import scaffold  # noqa: E402
 
 MARKUP = "``` </code></pre><script>alert(1)</script> <img src=x> *a* [b](c) $d$"
 NO_CUDA = "def ones(n, device): raise RuntimeError('Found no NVIDIA driver on your system')"
@@ -41,7 +39,7 @@ def toy(tmp_path, monkeypatch):
     """Child processes import a torch of a few lines, and the notebook is stored unexecuted."""
     make_python(tmp_path / "toy", "9.0.0", NO_CUDA)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "toy" / "site"))
-    monkeypatch.setattr(create, "execute", lambda job: (job.notebook, RunResult(job.id, "ok")))
+    monkeypatch.setattr(scaffold, "execute", lambda job: (job.notebook, RunResult(job.id, "ok")))
 
 
 @pytest.fixture
@@ -165,14 +163,16 @@ def test_minimize_keeps_the_original(new):
 def releases(tmp_path, monkeypatch):
     names = ["1.0.0", "1.1.0", "1.2.0"]
     builds = [Build(python=str(make_python(tmp_path / name, name))) for name in names]
-    monkeypatch.setattr(index, "published", lambda: names)
-    monkeypatch.setattr("bugbook.releases.matrix._builds", lambda *_: builds)
+    monkeypatch.setattr(
+        "bugbook.intake.create.builds_for",
+        lambda spec: versions.select(spec or "all", lambda: names) and builds,
+    )
 
 
 def test_a_bug_that_only_another_release_has(new, shown, releases):
     text = "v = torch.__version__\nassert v != '1.0.0', 'other'\nassert v != '1.1.0', 'the bug'"
     assert "fixed in 1.2.0" in new(text, "--torch", "all")
-    results = history.load(Path("a/b")).records["repro.py"].results
+    results = history.load(Path("a/b"))["repro.py"].results
     assert [result.verdict for result in results] == ["different", "reproduced", "absent"]
     assert "## The releases" in headings()
     assert "fixed in 1.2.0" in shown("card")
@@ -200,7 +200,7 @@ def test_releases_are_grouped_by_what_a_script_without_asserts_prints(new, shown
         ("torch.f()", ["--out", "."], "already holds files"),
         ("torch.f()", ["--out", "a/.."], "already holds files"),
         ("torch.f()", ["--budget", "5"], "the time for --minimize"),
-        ("torch.f()", ["--dry-gpus", "999"], "at most"),
+        ("torch.f()", ["--dry-gpus", "999"], "from 1 to 16"),
         ("torch.f()", ["--torch", "banana"], "banana"),
     ],
 )
@@ -220,7 +220,7 @@ def test_an_empty_folder_is_used_once(new):
 
 def test_a_broken_notebook_leaves_no_folder(new, monkeypatch):
     broken = RunResult("mine", "failed", "the kernel died")
-    monkeypatch.setattr(create, "execute", lambda job: (job.notebook, broken))
+    monkeypatch.setattr(scaffold, "execute", lambda job: (job.notebook, broken))
     assert "the kernel died" in new("assert not torch.__version__", status=1)
     assert not Path("a").exists()
 
@@ -237,16 +237,3 @@ def test_an_interrupt_among_the_last_writes_leaves_no_folder(new, monkeypatch):
     monkeypatch.setattr(Path, "open", interrupted)
     new("assert not torch.__version__", status=130)
     assert not Path("a").exists()
-
-
-@pytest.mark.parametrize("ending", ["", "assert False", "os.abort()"])
-def test_usage_is_the_repros_own(tmp_path, ending):
-    """Not this large process's peak, nor the import's, and not lost in a crash."""
-    heavy = "import time\ntime.sleep(0.2)\nheld = b'x' * (30 << 20)"
-    make_python(tmp_path, body=heavy)
-    source = f"import os\nimport torch\nimport time\nb'x' * (len(os.sep) + (60 << 20))\n{ending}"
-    used = usage.measure(source, Limits(), {"PYTHONPATH": str(tmp_path / "site")})
-    assert used.import_seconds >= 0.2
-    assert 30 * MIB < used.import_bytes < 60 * MIB
-    assert used.peak_bytes - used.import_bytes == pytest.approx(60 * MIB, abs=5 * MIB)
-    assert used.gpu_bytes is None

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 
 pytest.importorskip("markdown_it", reason="`bugbook new` needs markdown-it-py")
 pytest.importorskip("pyflakes", reason="`bugbook new` needs pyflakes")
 
-from bugbook.reporting import paste, script
+from bugbook.intake import paste, script
 
 SCRIPT = """\
 import torch

@@ -15,7 +15,7 @@ from support import DEVICE
 from bugbook import bench
 from bugbook.bugs.mean_split_reduction.fix import mean
 from bugbook.bugs.rsub_wrong_device.fix import rsub
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 from bugbook.isolate import dry
 from bugbook.ops import route
 

@@ -9,9 +9,9 @@ import pytest
 from toy_torch import make_python
 
 from bugbook.cli import main
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 from bugbook.releases import cache, environments, index, recipe
-from bugbook.releases.environments import Unavailable, provide
+from bugbook.releases.environments import Lacking, Unavailable, provide
 
 MB = 10**6
 
@@ -35,9 +35,11 @@ class Indexes:
 
     def install(self, release, source):
         if release not in self.offers[source]:
-            raise Unavailable(f"{source} lacks it")
+            raise Lacking(f"{source} lacks it")
         folder = cache.folder_of(release, source)
         make_python(folder, release)
+        (code := folder / "prefix/lib/python3.11/site-packages/torch").mkdir(parents=True)
+        (code / "nn.py").write_text("class Module: ...")
         self.midway()
         (package := cache.packages_folder() / "mkl").mkdir(parents=True, exist_ok=True)
         for path in (package / "mkl.so", folder / "mkl.so", folder / "torch.so"):
@@ -119,6 +121,25 @@ def test_what_a_killed_install_left_is_not_used(indexes, marker):
     get("2.0.0")
     assert indexes.asked == [("2.0.0", "conda-forge")]
     assert not folder.exists()
+
+
+def test_a_damaged_release_is_installed_anew(indexes):
+    get("2.0.0")
+    (code,) = cache.root().rglob("nn.py")
+    code.write_text("class Mod")
+    get("2.0.0")
+    assert (code.read_text(), len(indexes.asked)) == ("class Module: ...", 2)
+
+
+def test_a_passing_failure_of_conda_forge_is_not_for_good(indexes, monkeypatch):
+    def fail_once():
+        indexes.midway = lambda: None
+        raise Unavailable("timed out")
+
+    indexes.midway = fail_once
+    assert get("2.1.0") == get("2.1.0") == "PyPI toy"
+    monkeypatch.setattr(environments, "_NOW_SECONDS", -1)
+    assert get("2.1.0") == "conda-forge toy"
 
 
 def test_two_runs_at_once_install_once(indexes):

@@ -1,21 +1,22 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 from toy_torch import make_python
 
-from bugbook import catalog
 from bugbook.cli import main
-from bugbook.errors import UsageError
-from bugbook.model import DeviceEvent, Evidence, Verdict
+from bugbook.core import catalog
+from bugbook.core.errors import UsageError
+from bugbook.core.records import DeviceEvent, Evidence, Verdict
+from bugbook.core.targets import resolve
 from bugbook.releases import history
 from bugbook.releases.result import Result
-from bugbook.releases.targets import resolve
 
 TOML = 'format = 1\nid = "toy"\ntitle = "Toy"\n[signature]\npattern = "too old"\n'
 REPRO = "import torch\nassert torch.__version__ >= '2', 'too old'\n"
-every_bug = pytest.mark.parametrize("bug", catalog.all_bugs(), ids=lambda bug: bug.id)
+every_bug = pytest.mark.parametrize("bug", catalog.built_in().all_bugs(), ids=lambda bug: bug.id)
 
 
 @every_bug
@@ -25,7 +26,7 @@ def test_every_bug_has_a_current_history(bug):
 
 @every_bug
 def test_every_record_ran_somewhere_and_has_no_local_path(bug):
-    for record in history.load(bug.folder).records.values():
+    for record in history.load(bug.folder).values():
         assert any(result.runs for result in record.results)
         evidence = Evidence.DRY_GPU if record.dry_gpus else Evidence.REAL
         assert {result.evidence for result in record.results} == {evidence}
@@ -51,21 +52,21 @@ def record(tmp_path_factory):
 
 
 def verdicts(folder, script="repro.py"):
-    return {r.torch: r.verdict for r in history.load(folder).records[script].results}
+    return {r.torch: r.verdict for r in history.load(folder)[script].results}
 
 
 def test_nothing_is_recorded_at_first(folder):
-    assert history.load(folder) is None
+    assert history.load(folder) == {}
     assert history.stale(folder) == {"repro.py": "it has not been recorded"}
 
 
 def test_recordings_merge_in_order(folder, record, tmp_path_factory):
     assert [record(folder, version) for version in ("2.0.0+cpu", "1.13.1")] == [0, 0]
     assert list(verdicts(folder).items()) == [("1.13.1", "reproduced"), ("2.0.0+cpu", "absent")]
-    recorded = history.load(folder)
+    recorded = history.load(folder)["repro.py"]
     assert recorded.on("2.0.0+cu130").verdict is Verdict.ABSENT
     assert recorded.on("2.0.1") is None
-    assert str(recorded.records["repro.py"].summary).endswith("fixed in 2.0.0")
+    assert str(recorded.summary).endswith("fixed in 2.0.0")
     assert history.stale(folder) == {}
     assert str(tmp_path_factory.getbasetemp()) not in (folder / history.NAME).read_text()
 
@@ -80,6 +81,42 @@ def test_a_change_makes_the_record_stale_and_then_starts_it_afresh(folder, recor
     assert why in history.stale(folder)["repro.py"]
     record(folder, "2.0.0")
     assert list(verdicts(folder)) == ["2.0.0"]
+
+
+def test_a_comment_may_change(folder, record):
+    record(folder, "1.13.1")
+    (folder / "repro.py").write_text(f'"""What it shows."""\n\n{REPRO}# and why\n')
+    assert history.stale(folder) == {}
+    record(folder, "2.0.0")
+    assert list(verdicts(folder)) == ["1.13.1", "2.0.0"]
+
+
+def test_recordings_at_once_and_of_one_version_are_all_kept(folder, tmp_path):
+    pythons = [make_python(tmp_path / str(number), "2.0.0") for number in range(6)]
+    command = [sys.executable, "-m", "bugbook", "matrix", folder, "--record", "--python"]
+    runs = [subprocess.Popen([*command, python]) for python in pythons]
+    assert [run.wait() for run in runs] == [0] * 6
+    assert len(history.load(folder)["repro.py"].results) == 6
+
+
+def test_a_local_build_never_replaces_a_published_one_but_does_one_of_format_1(folder):
+    def record(verdict, build, environment):
+        result = Result(verdict, Evidence.REAL, torch="2.0.0", build=build, environment=environment)
+        history.record(resolve(str(folder)), [result], 0)
+        return [result.verdict for result in history.load(folder)["repro.py"].results]
+
+    record(Verdict.REPRODUCED, "local build", "")
+    assert record(Verdict.ABSENT, "installed", "installed") == ["absent"]
+    assert record(Verdict.REPRODUCED, "PyPI wheel", "") == ["absent", "reproduced"]
+    assert history.load(folder)["repro.py"].on("2.0.0", "elsewhere").verdict == "absent"
+
+
+def test_the_table_is_printed_when_the_record_cannot_be_written(
+    folder, record, monkeypatch, capsys
+):
+    monkeypatch.setattr(os, "fsync", lambda file: os.close(-1))
+    assert record(folder, "1.13.1") == 1
+    assert "reproduced" in capsys.readouterr().out
 
 
 def test_a_windows_checkout_is_not_stale(folder, record):
@@ -104,14 +141,15 @@ def test_an_extra_script_has_its_own_record_and_matches_any_failure(folder, reco
 def test_a_result_survives_the_file_and_a_later_cannot_run(folder):
     launch = DeviceEvent("launch", 1, 0, "add", (2, 1, 1), (128, 1, 1))
     ran = Result(
-        "repro.py", "1.1.0", "PyPI wheel", Verdict.ABSENT, Evidence.DRY_GPU, events=(launch,)
+        Verdict.ABSENT, Evidence.DRY_GPU, torch="1.1.0", events=(launch,), target="repro.py"
     )
     lost = [
-        Result("repro.py", v, "", Verdict.CANNOT_RUN, Evidence.DRY_GPU) for v in ("0.3.1", "1.1.0")
+        Result(Verdict.CANNOT_RUN, Evidence.DRY_GPU, torch=v, target="repro.py")
+        for v in ("0.3.1", "1.1.0")
     ]
     history.record(resolve(str(folder)), [ran], 2)
     history.record(resolve(str(folder)), lost, 2)
-    assert history.load(folder).records["repro.py"].results == (lost[0], ran)
+    assert history.load(folder)["repro.py"].results == (lost[0], ran)
 
 
 def test_what_cannot_be_recorded_is_refused_and_changes_nothing(folder, record, capsys):
@@ -131,7 +169,7 @@ def test_what_cannot_be_recorded_is_refused_and_changes_nothing(folder, record, 
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        (json.dumps({"format": 2}), "format 2 is not 1"),
+        (json.dumps({"format": 3}), "format 3 is not 1 to 2"),
         ('{"format": 1, "records": [{"script": "repro.py"}]}', "damaged"),
         ('{"format": 1, "rec', "damaged"),
         ("[]", "damaged"),

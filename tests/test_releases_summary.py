@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bugbook.errors import UsageError
-from bugbook.model import Evidence, Symptom, Verdict
+from bugbook.core.errors import UsageError
+from bugbook.core.records import Evidence, Symptom, Verdict
 from bugbook.releases.result import Result, combine
 from bugbook.releases.summary import group_by_output, spans, summarise
 from bugbook.releases.versions import release_of, select
@@ -16,7 +16,7 @@ histories = st.text("".join(MARKS) + " ", min_size=len(RELEASES), max_size=len(R
 
 
 def result(version, verdict, **fields):
-    return Result("t", version, "", Verdict(verdict), Evidence.REAL, **fields)
+    return Result(Verdict(verdict), Evidence.REAL, torch=version, **fields)
 
 
 def results_of(marks):

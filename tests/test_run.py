@@ -7,16 +7,18 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import nbformat
 import psutil
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
+from toy_torch import wait_for
 
-from bugbook import catalog, host
-from bugbook.batch import refresh
+from bugbook.batch import notebooks, refresh, results
 from bugbook.cli import main
-from bugbook.report import notebooks, results
+from bugbook.core import catalog, host
+from bugbook.isolate.process import Limits, run_process
 
 STRAY = "import subprocess; open({!r}, 'w').write(str(subprocess.Popen(['sleep', '300']).pid))"
 
@@ -110,6 +112,35 @@ def test_an_interrupt_leaves_no_file_and_no_process(tmp_path, number):
     assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds them through /proc")
+def test_a_kill_takes_the_kernels_children_too(tmp_path):
+    pid = tmp_path / "pid"
+    stray = STRAY.format(str(pid)).replace("'300']", "'300'], start_new_session=True")
+    folder = report(tmp_path, "slow", stray, "import time; time.sleep(300)")
+    command = [sys.executable, "-m", "bugbook", "run", folder, "--out", tmp_path / "out"]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}) as run:
+        wait_for(lambda: pid.exists() and pid.read_text())
+        run.kill()
+    wait_for(lambda: gone(pid))
+
+
+def test_waiting_for_a_turn_is_not_charged_to_a_notebook(tmp_path):
+    waiting = tmp_path / "waiting"
+    waiting.touch()
+    assert run_process(["sleep", "0.5"], Limits(seconds=0.1), waiting=waiting).exceeded is None
+
+
+def test_a_report_has_its_files_and_a_flood_of_output_is_cut_aloud(tmp_path, capsys):
+    cell = "import helper\nprint(open('data/a.txt').read() * helper.TIMES)"
+    folder = Path(report(tmp_path, "loud", cell))
+    (folder / "data").mkdir()
+    (folder / "data/a.txt").write_text("x")
+    (folder / "helper.py").write_text("TIMES = 5_000_000")
+    assert main(["run", str(folder), "--out", str(tmp_path / "out")]) == 0
+    assert "its middle is left out" in capsys.readouterr().err
+    assert (tmp_path / "out/loud.ipynb").stat().st_size < 1_100_000
+
+
 def test_a_full_disk_keeps_the_old_file(tmp_path, monkeypatch, capsys):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -135,7 +166,10 @@ def test_a_full_disk_keeps_the_old_file(tmp_path, monkeypatch, capsys):
         (["--device", "cuda:99"], "device cuda:99 is not there"),
         (["--device", "cpu", "-p", "device", "cuda"], "device is given twice"),
         (["--out", __file__], "it is not a folder"),
-        (["--out", str(catalog.NOTEBOOKS)], "holds the notebooks themselves"),
+        (
+            ["--out", str(catalog.PACKAGE.parents[1] / "notebooks")],
+            "holds the notebooks themselves",
+        ),
     ],
 )
 def test_bad_usage_gets_one_message_before_any_work(tmp_path, capsys, arguments, message):

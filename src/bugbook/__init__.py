@@ -1,17 +1,26 @@
 """A workbook of reproducible PyTorch bugs. docs/reference.md lists what is public."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bugbook.core.errors import UsageError
     from bugbook.hunt.checking import assert_clean, check
+    from bugbook.hunt.findings.records import Finding
+    from bugbook.report.workbook import Workbook
 
-__all__ = ["assert_clean", "check"]
+__all__ = ["Finding", "UsageError", "Workbook", "assert_clean", "check"]
+_MODULES = {
+    "Finding": "hunt.findings.records",
+    "UsageError": "core.errors",
+    "Workbook": "report.workbook",
+    "assert_clean": "hunt.checking",
+    "check": "hunt.checking",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """These import torch, which takes seconds, so they wait until they are asked for."""
-    if name not in __all__:
+    """Some of these import torch, which takes seconds, so they wait until they are asked for."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'bugbook' has no attribute {name!r}")
-    from bugbook.hunt import checking
-
-    return getattr(checking, name)
+    return getattr(importlib.import_module(f"bugbook.{_MODULES[name]}"), name)

@@ -7,8 +7,8 @@ import sys
 
 import torch
 
-from bugbook import catalog, host, markup
-from bugbook.errors import UsageError, exit_status
+from bugbook.core import catalog, host, markup
+from bugbook.core.errors import UsageError, exit_status
 from bugbook.isolate import dry
 from bugbook.isolate.process import Limits, run_process
 from bugbook.measure import benchmark, units
@@ -24,7 +24,9 @@ _OVERHEAD_HEADER = ("Fix", "Ours", "Bare launch", "Ratio", "Target", "Ratio to l
 
 
 def cases() -> list[Case]:
-    ids = [bug.id for bug in catalog.all_bugs() if (bug.folder / "benchmark.py").exists()]
+    ids = [
+        bug.id for bug in catalog.built_in().all_bugs() if (bug.folder / "benchmark.py").exists()
+    ]
     modules = [importlib.import_module(f"bugbook.bugs.{name}.benchmark") for name in ids]
     return [case for module in modules for case in module.CASES]
 

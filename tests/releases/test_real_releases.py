@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from bugbook import catalog
+from bugbook.core import catalog
 from bugbook.releases import history
 
 pytestmark = pytest.mark.skipif(
@@ -98,7 +98,9 @@ def test_patch_releases_are_discovered_on_both_indexes():
 
 
 def test_the_histories_on_dry_gpus_still_hold_on_1_7_0():
-    histories = {bug.id: history.load(bug.folder) for bug in catalog.all_bugs()}
+    histories = {
+        bug.id: history.load(bug.folder)["repro.py"] for bug in catalog.built_in().all_bugs()
+    }
     results = {name: found.on("1.7.0") for name, found in histories.items() if found}
     recorded = {name: r for name, r in results.items() if r and r.evidence == "dry-gpu"}
     assert "reproduced" in {result.verdict for result in recorded.values()}

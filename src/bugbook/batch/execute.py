@@ -15,13 +15,15 @@ from pathlib import Path
 from nbformat import NotebookNode
 from tqdm import tqdm
 
-from bugbook.errors import UsageError
+from bugbook.batch import notebooks, results
+from bugbook.batch.results import RunResult
+from bugbook.core import catalog
+from bugbook.core.errors import UsageError
+from bugbook.core.records import Bundle
 from bugbook.isolate import dry
 from bugbook.isolate.gpus import lease
 from bugbook.isolate.process import Finished, Limits, run_process
 from bugbook.isolate.verdict import describe_exit
-from bugbook.report import notebooks, results
-from bugbook.report.results import RunResult
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class NotebookJob:
     notebook: NotebookNode
     parameters: Mapping[str, object]
     seconds: float
-    files: Mapping[str, bytes]  # a report's own, which its notebook reads from its folder
+    bundle: Bundle
     gpus: int = 1  # that it takes for itself, where there are so many
     dry_gpus: int = 0
 
@@ -61,15 +63,15 @@ def _execute(
         if progress.disable:
             tqdm.write(f"{job.id}: running {cells} cells", file=sys.stderr)
         folder = Path(scratch)
-        for name, content in job.files.items():
-            (folder / name).write_bytes(content)
+        work = job.bundle.unpack(folder / "work")
         (folder / "in.ipynb").write_text(notebooks.to_text(notebook), encoding="utf-8")
-        arguments = ["in.ipynb", "out.ipynb", json.dumps(parameters)]
+        arguments = [scratch, json.dumps(parameters)]
         finished = run_process(
-            [sys.executable, "-m", "bugbook.batch.worker", *arguments],
+            [sys.executable, "-Pm", "bugbook.batch.worker", *arguments],
             limits,
-            env=_environment() | env,
-            cwd=folder,
+            env=_environment(folder / "work") | env,
+            cwd=work,
+            waiting=folder / "waiting",
             on_stdout=lambda chunk: progress.update(chunk.count(b"\n")),
         )
         with suppress(UsageError):  # stopped before it wrote, or while it did
@@ -86,15 +88,17 @@ def _without_outputs(notebook: NotebookNode) -> NotebookNode:
     return cleared
 
 
-def _environment() -> dict[str, str]:
+def _environment(root: Path) -> dict[str, str]:
     """The worker starts in another folder, where a relative PYTHONPATH would mean nothing."""
     entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in entries)}
+    path = [str(Path(entry).absolute()) for entry in entries]
+    helpers = [str(root)] if (root / catalog.MARKER).exists() else []
+    return {"PYTHONPATH": os.pathsep.join(path + helpers)}
 
 
 def _why_it_stopped(finished: Finished, limits: Limits) -> str | None:
     if finished.exceeded:
         return limits.describe(finished.exceeded)
     if finished.returncode:
-        return finished.stderr.strip().rpartition("\n")[2] or describe_exit(finished.returncode)
+        return finished.last_words or describe_exit(finished.returncode)
     return None

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from bugbook import catalog
+from bugbook.batch import notebooks
 from bugbook.batch.run import run_notebooks
-from bugbook.errors import exit_status
-from bugbook.files import write_whole
+from bugbook.core import catalog
+from bugbook.core.errors import exit_status
+from bugbook.core.files import write_whole
 from bugbook.isolate import dry
-from bugbook.report import notebooks
 
 RUN_FOLDER = Path("build/refresh")
 
 
 def refresh(ids: Sequence[str], run_folder: Path = RUN_FOLDER) -> int:
-    chapters = catalog.chapters(ids)
+    chapters = catalog.current().chapters(ids)
     results = run_notebooks(chapters, {}, run_folder)
     for chapter, result in zip(chapters, results, strict=True):
         if result.error:

@@ -9,24 +9,24 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bugbook import catalog, host, parameters
+from bugbook.batch import notebooks, results
 from bugbook.batch.execute import NotebookJob, execute
-from bugbook.errors import UsageError
-from bugbook.files import prepare_folder, write_whole
+from bugbook.batch.notebooks import MAX_PRINTED
+from bugbook.batch.results import RunResult
+from bugbook.core import bundle, catalog, host, parameters
+from bugbook.core.errors import UsageError
+from bugbook.core.files import prepare_folder, write_whole
+from bugbook.core.parameters import Parameters
+from bugbook.core.records import Chapter
 from bugbook.isolate import dry
+from bugbook.isolate.jobs import run_jobs
 from bugbook.isolate.process import Limits, run_process
-from bugbook.jobs import run_jobs
-from bugbook.model import Chapter
-from bugbook.parameters import Parameters
-from bugbook.report import notebooks, results
-from bugbook.report.results import RunResult
 
-DEFAULT_SECONDS = 900.0
+_DEFAULT_SECONDS = 900.0
 _BYTES_FOR_TWO = 6 * 2**30
-_REPORT_FILES = ("bug.toml", "history.json", "repro*.py")
 _PROBE = """
 import sys
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 from bugbook.measure.machine import Machine
 try:
     Machine.choose(sys.argv[1]).largest_input(int(sys.argv[2]))
@@ -40,7 +40,7 @@ def run_notebooks(
     given: Mapping[str, object],
     out: Path,
     *,
-    seconds: float = DEFAULT_SECONDS,
+    seconds: float | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     dry_gpus: int = 0,
@@ -53,7 +53,12 @@ def run_notebooks(
     dry_gpus = dry_gpus or dry.inherited()
     injected = {name: value for name, value in asdict(checked).items() if name in given}
     jobs = [replace(job_for(c, injected, seconds), dry_gpus=dry_gpus) for c in chapters]
-    if out.resolve() in {catalog.NOTEBOOKS, *(c.notebook.parent.resolve() for c in chapters)}:
+    workbook = catalog.current()
+    sources = [
+        *(workbook.folder / name for name in workbook.notebooks),
+        *(c.notebook.parent for c in chapters),
+    ]
+    if out.resolve() in map(Path.resolve, sources):
         raise UsageError(f"--out {out} holds the notebooks themselves. Choose another folder.")
     if not scheduler:  # a cluster's devices are not this machine's
         _check_machine(checked, dry_gpus)
@@ -65,6 +70,9 @@ def run_notebooks(
         write_whole(out / f"{job.id}.ipynb", notebooks.to_text(notebook))
         results.store(out, result)
         finished[job.id] = result
+        if any(cell.metadata.get("shortened") for cell in notebook.cells):
+            words = f"a cell printed over {MAX_PRINTED:,} characters, so its middle is left out"
+            tqdm.write(f"{job.id}: {words}", file=sys.stderr)
         ending = f"failed: {result.error}" if result.error else f"done in {result.seconds} s"
         tqdm.write(f"[{len(finished)}/{len(jobs)}] {job.id}: {ending}", file=sys.stderr)
     return [finished[job.id] for job in jobs]
@@ -77,11 +85,12 @@ def _default_workers(checked: Parameters, dry_gpus: int) -> int:
     return 2 if roomy and not may_use_gpu else 1
 
 
-def job_for(chapter: Chapter, injected: Mapping[str, object], seconds: float) -> NotebookJob:
-    folder = chapter.notebook.parent
-    files = {path.name: path.read_bytes() for name in _REPORT_FILES for path in folder.glob(name)}
-    bug = chapter.bug or (catalog.load(folder) if "bug.toml" in files else None)
-    notebook, gpus = notebooks.read(chapter.notebook), max(bug.gpus if bug else 0, 1)
+def job_for(
+    chapter: Chapter, injected: Mapping[str, object], seconds: float | None = None
+) -> NotebookJob:
+    bug, notebook = chapter.bug, notebooks.read(chapter.notebook)
+    seconds = seconds or max(_DEFAULT_SECONDS, 4 * bug.timeout if bug else 0)
+    files, gpus = bundle.of(chapter.notebook.parent), max(bug.gpus if bug else 0, 1)
     return NotebookJob(chapter.id, notebook, injected, seconds, files, gpus=gpus)
 
 
@@ -92,5 +101,5 @@ def _check_machine(checked: Parameters, dry_gpus: int) -> None:
         command = [sys.executable, "-c", _PROBE, checked.device, str(checked.max_mib)]
         finished = run_process(command, Limits(), env=env)
         if finished.returncode:
-            reason = finished.stderr.strip().rpartition("\n")[2]
+            reason = finished.last_words
             raise UsageError(reason or f"torch did not answer when asked for {checked.device}.")

@@ -6,7 +6,7 @@ import json
 import sys
 
 from bugbook.cli.common import Commands, print_table
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 
 
 def add_parser(commands: Commands) -> None:

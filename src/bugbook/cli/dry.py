@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from bugbook.cli.common import Commands, above_zero, count
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 
 if TYPE_CHECKING:
     from bugbook.isolate.dry.record import Record

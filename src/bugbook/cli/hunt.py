@@ -5,17 +5,17 @@ import sys
 from pathlib import Path
 
 from bugbook.cli.common import Commands, add_job_options, count, seconds
+from bugbook.hunt.detectors import DETECTORS
 
 
 def add_parser(commands: Commands) -> None:
     parser = commands.add_parser("hunt", help="look for the bugs' siblings in torch's operators")
-    add = parser.add_argument
+    add, large = parser.add_argument, [name for name in DETECTORS if DETECTORS[name].large]
     add(
         "--detector",
         action="append",
         metavar="NAME",
-        help="wrong-device, cpu-scalar, negative-dim, unwritten-output or large-index "
-        "(default: all but large-index)",
+        help=f"one of {', '.join(DETECTORS)} (default: all but {', '.join(large)})",
     )
     add("--op", action="append", default=[], metavar="NAME", help="an OpInfo name (default: all)")
     where = parser.add_mutually_exclusive_group().add_argument
@@ -30,11 +30,10 @@ def add_parser(commands: Commands) -> None:
 
 
 def _hunt(arguments: argparse.Namespace) -> int:
-    import platformdirs
-
-    from bugbook.files import prepare_folder
-    from bugbook.host import MIB
-    from bugbook.hunt import plan, saving, sweeping
+    from bugbook.core.files import prepare_folder
+    from bugbook.core.host import MIB, cache_folder
+    from bugbook.hunt.findings import saving
+    from bugbook.hunt.sweep import plan, sweeping
 
     detectors = plan.choose_detectors(arguments.detector)
     device = plan.parse_device(arguments.device)
@@ -46,8 +45,9 @@ def _hunt(arguments: argparse.Namespace) -> int:
         seconds=arguments.timeout,
         large_bytes=arguments.memory * MIB if arguments.memory else plan.large_budget(workers),
     )
-    folder = arguments.out or platformdirs.user_cache_path("bugbook") / "hunts"
+    folder = arguments.out or cache_folder() / "hunts"
     prepare_folder(folder)
+    saving.earlier(folder)  # refuse now what could not be replaced
     try:
         report = sweeping.hunt(
             job, workers=workers, scheduler=arguments.scheduler, folder=folder, progress=True

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from bugbook.cli.common import Commands, count, seconds
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 
 
 def add_parser(commands: Commands) -> None:
@@ -16,17 +16,18 @@ def add_parser(commands: Commands) -> None:
     add("target", metavar="TARGET", help="a bug id, a report's folder or a script")
     add("--python", metavar="PATH", help="the interpreter that fails (default: this one)")
     add("--dry-gpus", type=count, default=0, metavar="N", help="run a CUDA build on N dry GPUs")
-    add("--timeout", type=seconds, default=120, metavar="SECONDS", help="default: 120")
+    add("--timeout", type=seconds, metavar="SECONDS", help="default: bug.toml's, or 120")
     parser.set_defaults(handler=_issue)
 
 
 def _issue(arguments: argparse.Namespace) -> int:
-    from bugbook.releases.targets import resolve
-    from bugbook.reporting.issue import draft
-    from bugbook.reporting.runner import Runner
+    from bugbook.core.targets import resolve
+    from bugbook.intake.issue import draft
+    from bugbook.isolate.runner import Runner
 
     python = None if arguments.python is None else _interpreter(arguments.python)
-    made = draft(resolve(arguments.target), Runner(arguments.timeout, arguments.dry_gpus, python))
+    target = resolve(arguments.target, seconds=arguments.timeout)
+    made = draft(target, Runner(python, arguments.dry_gpus))
     sys.stdout.buffer.write(made.markdown.encode())  # GitHub takes UTF-8, whatever the locale
     sys.stdout.flush()
     print(*made.advice, sep="\n", file=sys.stderr)

@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from bugbook import catalog
 from bugbook.cli.common import Commands, print_table
+from bugbook.core import catalog
 
 _FIELDS = ("id", "title", "fault", "affected", "gpus", "links")
 
@@ -16,7 +16,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _list(arguments: argparse.Namespace) -> int:
-    bugs = catalog.all_bugs()
+    bugs = catalog.current().all_bugs()
     if arguments.json:
         records = [{name: getattr(bug, name) for name in _FIELDS} for bug in bugs]
         print(json.dumps({"format": 1, "bugs": records}, indent=2))

@@ -13,9 +13,18 @@ def add_parser(commands: Commands) -> None:
     add("targets", nargs="+", metavar="TARGET", help="a bug id, a bug's folder or a script")
     add("--torch", metavar="SPEC", help="releases to install: 2.1.0,2.5.1 or 1.13..2.14 or all")
     add("--python", action="append", default=[], metavar="PATH", help="an interpreter with torch")
+    add("--package", metavar="NAME==SPEC", help="vary this package instead of torch")
+    add(
+        "--with",
+        dest="requirements",
+        action="append",
+        default=[],
+        metavar="REQUIREMENT",
+        help="add a package, in the version that fits each release",
+    )
     add("--dry-gpus", type=count, default=0, metavar="N", help="run CUDA builds on N dry GPUs")
     add("--runs", type=count, default=1, metavar="N", help="independent runs of each (default: 1)")
-    add("--timeout", type=seconds, default=120, metavar="SECONDS", help="per run (default: 120)")
+    add("--timeout", type=seconds, metavar="SECONDS", help="per run (default: bug.toml's, or 120)")
     add("--memory", type=count, metavar="MIB", help="per run (default: a share of what is free)")
     add("--match", metavar="REGEX", help="count only the failures whose message has this")
     add("--fresh", action="store_true", help="import torch anew for every script")
@@ -26,43 +35,38 @@ def add_parser(commands: Commands) -> None:
 
 
 def _matrix(arguments: argparse.Namespace) -> int:
-    from bugbook.host import MIB
+    from bugbook.core.host import MIB
+    from bugbook.core.targets import resolve
+    from bugbook.isolate.runner import Runner
     from bugbook.releases import history, text
-    from bugbook.releases.matrix import Options, run_matrix
-    from bugbook.releases.targets import resolve
+    from bugbook.releases.matrix import Options, builds_for, run_matrix
 
-    targets = [resolve(name, arguments.match) for name in dict.fromkeys(arguments.targets)]
-    if arguments.record:
-        for target in targets:
-            history.check_recordable(target, arguments.dry_gpus)
+    names = dict.fromkeys(arguments.targets)
+    targets = [resolve(name, arguments.match, arguments.timeout) for name in names]
     options = Options(
-        dry_gpus=arguments.dry_gpus,
+        Runner(dry_gpus=arguments.dry_gpus, memory_bytes=(arguments.memory or 0) * MIB),
         runs=arguments.runs,
-        seconds=arguments.timeout,
-        memory_bytes=arguments.memory and arguments.memory * MIB,
         fresh=arguments.fresh or arguments.record,
+        requirements=arguments.requirements,
         workers=arguments.jobs,
         scheduler=arguments.scheduler,
     )
-    results = run_matrix(targets, arguments.torch, arguments.python, options)
-    width = len(results) // len(targets)
-    rows = [(target, results[n * width : (n + 1) * width]) for n, target in enumerate(targets)]
-    if arguments.record:
-        for target, row in rows:
+    local = not arguments.scheduler
+    builds = builds_for(arguments.torch, arguments.python, arguments.package, local)
+    for target in targets if arguments.record else ():
+        history.check_recordable(target, arguments.dry_gpus, builds[0].package)
+    rows = list(zip(targets, run_matrix(targets, builds, options), strict=True))
+    try:
+        for target, row in rows if arguments.record else ():
             path = history.record(target, row, arguments.dry_gpus)
-            print(f"Recorded {target.path.name} in {path}.", file=sys.stderr)
-    if arguments.json:
-        table = {
-            "format": 1,
-            "results": [result.to_json() for result in results],
-            "summaries": [text.conclusions_as_json(target, row) for target, row in rows],
-        }
-        json.dump(table, sys.stdout, indent=2)
-        print()
-        return 0
-    for number, (target, row) in enumerate(rows):
-        print(f"\n{target.name}" if number else target.name)
-        print_table(text.HEADER, list(text.rows(row)))
-        for line in text.conclusions(target, row):
-            print(line)
+            done = f"Recorded {target.path.name} in {path}."
+            print(done if path else f"Nothing to record for {target.name}.", file=sys.stderr)
+    finally:  # the results may have taken hours
+        if arguments.json:
+            print(json.dumps(text.as_json(rows), indent=2))
+        for number, (target, row) in enumerate([] if arguments.json else rows):
+            print(f"\n{target.name}" if number else target.name)
+            print_table([builds[0].package.upper(), *text.HEADER], list(text.rows(row)))
+            for line in text.conclusions(target, row):
+                print(line)
     return 0

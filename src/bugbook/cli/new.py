@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bugbook.cli.common import Commands, count, seconds
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 
 
 def add_parser(commands: Commands) -> None:
@@ -12,7 +12,7 @@ def add_parser(commands: Commands) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="a script, notebook, transcript or Markdown; - for stdin")
     add("--id", required=True, help="lower-case letters, digits and underscores")
-    add("--out", required=True, type=Path, metavar="DIR", help="the report's folder: new or empty")
+    add("--out", type=Path, metavar="DIR", help="a new or empty folder (default: in your workbook)")
     add("--title", help="default: the id's words")
     add("--torch", metavar="SPEC", help="releases to record: 2.1.0,2.5.1 or 1.13..2.14 or all")
     add("--minimize", action="store_true", help="delete the statements that it can fail without")
@@ -26,7 +26,7 @@ def _new(arguments: argparse.Namespace) -> int:
     if arguments.budget and not arguments.minimize:
         raise UsageError("--budget is the time for --minimize. Give both, or neither.")
 
-    from bugbook.reporting.create import Request, create
+    from bugbook.intake.create import Request, create
 
     request = Request(
         file=arguments.file,

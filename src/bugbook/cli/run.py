@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from bugbook import catalog
 from bugbook.cli.common import Commands, add_job_options, count, print_table, seconds
-from bugbook.errors import UsageError
+from bugbook.core import catalog
+from bugbook.core.errors import UsageError
 
 
 def add_parser(commands: Commands) -> None:
@@ -26,15 +26,12 @@ def add_parser(commands: Commands) -> None:
         metavar=("NAME", "VALUE"),
         help="set a notebook parameter: device, max_mib or repeats",
     )
-    parser.add_argument(
-        "--out", type=Path, default=Path("build/run"), metavar="DIR", help="default: build/run"
-    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: build/run")
     parser.add_argument(
         "--timeout",
         type=seconds,
-        default=900,
         metavar="SECONDS",
-        help="for each notebook (default: 900)",
+        help="for each notebook (default: 900, or four times its repro's limit)",
     )
     parser.add_argument(
         "--dry-gpus",
@@ -48,18 +45,21 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    chapters = catalog.chapters(arguments.targets)
+    workbook = catalog.current()
+    chapters, out = workbook.chapters(arguments.targets), arguments.out or workbook.build / "run"
     given: dict[str, str] = {} if arguments.device is None else {"device": arguments.device}
     for name, value in arguments.parameters:
         if given.setdefault(name, value) != value:
             raise UsageError(f"{name} is given twice, as {given[name]!r} and {value!r}.")
 
+    from bugbook.batch import notebooks
+    from bugbook.batch.results import caveat
     from bugbook.batch.run import run_notebooks
 
     results = run_notebooks(
         chapters,
         given,
-        arguments.out,
+        out,
         seconds=arguments.timeout,
         workers=arguments.jobs,
         scheduler=arguments.scheduler,
@@ -72,7 +72,7 @@ def _run(arguments: argparse.Namespace) -> int:
             result.verdict or "-",
             result.dry_verdict or "-",
             result.reenactment or "-",
-            result.error or _caveat(result.verdict, result.detail),
+            result.error or caveat(notebooks.read(out / f"{result.id}.ipynb")),
         )
         for result in results
     ]
@@ -80,12 +80,5 @@ def _run(arguments: argparse.Namespace) -> int:
     print_table(["ID", "NOTEBOOK", "REAL", "DRY-GPU", "REENACTED", "WHY"], rows)
     for machine in dict.fromkeys(f"torch {r.torch}, {r.hardware}" for r in results if r.torch):
         print(f"Ran on {machine}.")
-    print(f"The executed notebooks and results.json are in {arguments.out}.")
+    print(f"The executed notebooks and results.json are in {out}.")
     return int(any(result.error for result in results))
-
-
-def _caveat(verdict: str | None, detail: str | None) -> str:
-    """The detail, where the verdict alone would mislead or say too little."""
-    if not detail or verdict == "reproduced" or detail.endswith("and passed"):
-        return ""
-    return detail.partition(" (")[0]

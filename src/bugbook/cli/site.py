@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from bugbook.cli.common import Commands
+from bugbook.core import catalog
 
 
 def add_parser(commands: Commands) -> None:
@@ -12,18 +13,16 @@ def add_parser(commands: Commands) -> None:
         "--from",
         dest="source",
         type=Path,
-        default=Path("build/run"),
         metavar="DIR",
         help="a folder of executed notebooks, or a report's folder (default: build/run)",
     )
-    parser.add_argument(
-        "--out", type=Path, default=Path("build/site"), metavar="DIR", help="default: build/site"
-    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: build/site")
     parser.set_defaults(handler=_site)
 
 
 def _site(arguments: argparse.Namespace) -> int:
-    from bugbook.report.site import build_site
+    from bugbook.site.pages import build_site
 
-    print(f"Open {build_site(arguments.source, arguments.out)}")
+    build = catalog.current().build
+    print(f"Open {build_site(arguments.source or build / 'run', arguments.out or build / 'site')}")
     return 0

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bugbook.cli.common import count
-from bugbook.errors import UsageError, exit_status
+from bugbook.core.errors import UsageError, exit_status
 from bugbook.gpu import steps
 from bugbook.gpu.progress import ARCHIVE, Ending, Progress
 from bugbook.gpu.steps import Step
@@ -18,7 +18,7 @@ from bugbook.isolate.verdict import describe_exit
 STEP_SECONDS = 460  # with the start and the archive, under eight minutes
 _PROBE = """
 import sys
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 from bugbook.measure.machine import Machine
 try:
     machine = Machine.choose("cuda")

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from bugbook import markup
-from bugbook.errors import exit_status
+from bugbook.core import markup
+from bugbook.core.errors import exit_status
 from bugbook.isolate import dry
 from bugbook.isolate.process import Limits, run_process
 from bugbook.measure import units

@@ -1,18 +1,15 @@
 """What the steps have come to so far, kept in a folder, and the archive that is made of it."""
 
-import json
 import tarfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from bugbook import markup
-from bugbook.errors import UsageError
-from bugbook.files import prepare_folder, write_whole
+from bugbook.core import markup, stored
+from bugbook.core.files import prepare_folder, write_whole
 from bugbook.gpu.steps import Step
 
-FORMAT = 1
 ARCHIVE = "bugbook-gpu.tar.gz"
 _STATE = "steps.json"
 _SUMMARY = "summary.md"
@@ -26,6 +23,11 @@ class Ending:
     seconds: float
     words: str  # the step's report, or else its last line
     setting: str  # the machine and the code
+
+
+@dataclass(frozen=True)
+class _File:
+    steps: dict[str, Ending]
 
 
 class Progress:
@@ -55,8 +57,7 @@ class Progress:
             text = step.product.read_text(encoding="utf-8")
             write_whole(self.folder / "notebooks" / step.product.name, text)
         self._endings[step.name] = ending
-        table = {name: asdict(ending) for name, ending in self._endings.items()}
-        write_whole(self.folder / _STATE, json.dumps({"format": FORMAT, "steps": table}, indent=1))
+        stored.write(self.folder / _STATE, _File(self._endings))
 
     def pack(self, steps: Sequence[Step]) -> None:
         write_whole(self.folder / _SUMMARY, self._summary(steps))
@@ -89,12 +90,6 @@ class Progress:
 
 
 def _load(path: Path) -> dict[str, Ending]:
-    if not path.exists():
-        return {}
-    try:
-        table = json.loads(path.read_bytes())
-        if table["format"] != FORMAT:
-            raise ValueError(f"its format is {table['format']!r}, and not {FORMAT}")
-        return {name: Ending(**ending) for name, ending in table["steps"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(f"{path} cannot be read ({error}). Delete it to start anew.") from error
+    return (
+        stored.read(path, _File, advice="Delete it to start anew.").steps if path.exists() else {}
+    )

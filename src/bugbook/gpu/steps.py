@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bugbook import catalog
-from bugbook.batch import refresh
-from bugbook.errors import unknown
-from bugbook.report import notebooks
+from bugbook.batch import notebooks, refresh
+from bugbook.core import catalog
+from bugbook.core.errors import unknown
 
-ROOT = catalog.NOTEBOOKS.parent
+ROOT = catalog.PACKAGE.parents[1]
 _USES_THE_GPU = re.compile(r"\b(DEVICE|needs_gpus|Machine)\b")
 
 
@@ -25,7 +24,7 @@ class Step:
 
 def every_step() -> list[Step]:
     """nbval comes before refresh, so that it holds the GPU to outputs from another machine."""
-    chapters = catalog.chapters([])
+    chapters = catalog.built_in().chapters()
     tests = sorted(
         p for p in ROOT.glob("tests/**/test_*.py") if _USES_THE_GPU.search(p.read_text())
     )
@@ -66,6 +65,6 @@ def code_digest() -> str:
     for path in sorted(p for folder in ("src", "tests") for p in (ROOT / folder).rglob("*")):
         if path.suffix in (".py", ".c", ".h", ".toml", ".json"):
             digest.update(path.read_bytes())
-    for chapter in catalog.chapters([]):
+    for chapter in catalog.built_in().chapters():
         digest.update(refresh.code_digest(notebooks.read(chapter.notebook)).encode())
     return digest.hexdigest()[:12]

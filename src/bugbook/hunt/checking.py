@@ -10,31 +10,32 @@ from typing import Any
 
 import torch
 
-from bugbook.errors import UsageError
-from bugbook.hunt import errors, plan, sweeping
-from bugbook.hunt.calls import Call, map_tensors
-from bugbook.hunt.forking import error_in_a_fork
-from bugbook.hunt.journal import Journal
-from bugbook.hunt.launching import Message, Retrial, run_worker
-from bugbook.hunt.literals import Name, NoSource, is_plain, literal, tensor_literal
-from bugbook.hunt.plan import CPU, DRY, Job, Operator, Task
-from bugbook.hunt.portable import EXACT_FLOATS, write_out
-from bugbook.hunt.probing import Subject
-from bugbook.hunt.records import Report
-from bugbook.hunt.supervisor import supervise
-from bugbook.hunt.tally import Tally, suspect_key
-from bugbook.jobs import run_jobs
-from bugbook.model import Evidence
+from bugbook.core.errors import UsageError
+from bugbook.core.records import Evidence
+from bugbook.hunt.cases import CPU, DRY, errors
+from bugbook.hunt.cases.calls import Call, map_tensors
+from bugbook.hunt.cases.literals import Name, NoSource, is_plain, literal, tensor_literal
+from bugbook.hunt.detectors import DETECTORS
+from bugbook.hunt.findings.report import Findings
+from bugbook.hunt.subjects import Subject
+from bugbook.hunt.subjects.portable import EXACT_FLOATS, write_out
+from bugbook.hunt.sweep import plan, sweeping
+from bugbook.hunt.sweep.journal import Journal
+from bugbook.hunt.sweep.launching import Message, Retrial, run_worker
+from bugbook.hunt.sweep.plan import Job, Operator, Task
+from bugbook.hunt.sweep.supervisor import supervise
+from bugbook.hunt.sweep.tally import Tally, suspect_key
+from bugbook.isolate.fork import error_in_a_fork
+from bugbook.isolate.jobs import run_jobs
 
 _DRY_GPUS = 2
 _COMPILING_SECONDS = 30  # the time for a case on a GPU, where a kernel may have to be built
 _NO_GRADIENTS = "its gradients, because a fork cannot run autograd after this process has"
-_EXAMPLE_FAILS = re.compile(r"the example fails on \S+ before any change: (.*)")
 
 
 def check(
     fn: Callable[..., Any], /, *args: Any, detectors: Iterable[str] | None = None, **kwargs: Any
-) -> Report:
+) -> Findings:
     """Mutate the call `fn(*args, **kwargs)` in other processes, and return a list of findings.
 
     A real GPU is used only if the example's tensors are on one.
@@ -103,7 +104,7 @@ def _device_of(call: Call) -> str:
 def _tasks(detectors: Iterable[str], device: str) -> list[Task]:
     tasks: list[Task] = []
     for name in detectors:
-        one_is_enough = plan.GPUS_NEEDED.get(name, 0) <= 1  # no other real GPU is ours to use
+        one_is_enough = DETECTORS[name].gpus <= 1  # no other real GPU is ours to use
         tasks += plan.tasks_for([name], device if one_is_enough else CPU, _DRY_GPUS)
     return tasks
 
@@ -160,7 +161,7 @@ def _without_source(example: Call, device: str, tasks: list[Task], why: str) -> 
     obstacle = f"a GPU needs a new process, and {why}"
     placed = dict.fromkeys(
         Task(task.detector, DRY, task.obstacle or obstacle)
-        if task.detector in plan.GPUS_NEEDED
+        if DETECTORS[task.detector].gpus
         else Task(task.detector, CPU)
         for task in tasks
     )
@@ -211,12 +212,10 @@ def _example_error(runs: list[Run]) -> str | None:
     endings = [ending for _, result in runs for ending in result["endings"]]
     if any(status in ("held", "refused", "failed") for _, status, _, _ in endings):
         return None
-    unloadable = (result["unloadable"] for _, result in runs)
-    failures = (found[1] for _, _, reason, _ in endings if (found := _EXAMPLE_FAILS.match(reason)))
-    return next(filter(None, (*unloadable, *failures)), None)
+    return next(filter(None, (result["example_error"] for _, result in runs)), None)
 
 
-def _report(name: str, detectors: tuple[str, ...], runs: list[Run]) -> Report:
+def _report(name: str, detectors: tuple[str, ...], runs: list[Run]) -> Findings:
     journal = Journal(None, Job(()))
     retrials: dict[str, Retrial] = {}
     for job, result in runs:

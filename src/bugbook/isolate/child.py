@@ -2,9 +2,10 @@
 
     python child.py [--import-once]
 
-Each line of stdin names a folder that holds `work/repro.py`. In that folder, `report.json` says
-how far the script got, `waiting` exists whenever the time is not the script's own, and `status`
-appears when it has ended. With --import-once, torch is imported before the first fork.
+Each line of stdin is JSON that names a `folder`, the `work` folder in it that holds repro.py, a
+number of `ranks`, and what it `replaces`. In the folder, `report-RANK.json` says how far the script
+got, `waiting` exists whenever the time is not the script's own, and `status.json` appears when it
+has ended. With --import-once, torch is imported before the first fork.
 
 This file runs under the interpreter being examined: Python 3.7 or later, without bugbook.
 """
@@ -18,22 +19,26 @@ import json
 import os
 import resource
 import sys
+import time
 import traceback
 import types
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 SCRIPT = "repro.py"  # relative, which keeps this machine's folders out of the traceback
 PR_SET_CHILD_SUBREAPER = 36
+MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 class Report:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, rank: int) -> None:
         self.waiting = folder / "waiting"
-        self._path = folder / "report.json"
-        self._facts: dict[str, Any] = {}
+        self._path = folder / f"report-{rank}.json"
+        self._facts: dict[str, Any] = {"began": usage()}
         self._pid = os.getpid()
+        self._spare = os.open(os.devnull, os.O_RDONLY)  # the script may use up all the others
 
     def note(self, **facts: Any) -> None:
         """Written at once, because a signal leaves no later chance."""
@@ -41,8 +46,16 @@ class Report:
             self._facts.update(facts)
             write_whole(self._path, json.dumps(self._facts))
 
+    def note_end(self, **facts: Any) -> None:
+        with suppress(OSError):
+            os.close(self._spare)
+        self.note(ended=usage(), **facts)
+
     def note_torch(self) -> None:
-        self.note(stage="script", torch=str(sys.modules["torch"].__version__))
+        self.begin_script(torch=str(sys.modules["torch"].__version__), imported=usage())
+
+    def begin_script(self, **facts: Any) -> None:
+        self.note(stage="script", **facts)
         with suppress(FileNotFoundError):
             self.waiting.unlink()
 
@@ -65,7 +78,8 @@ class TorchImportTimer:
             def execute_and_report(module: types.ModuleType) -> None:
                 self._report.waiting.touch()
                 self._report.note(stage="import")
-                execute(module)
+                with without_collection():
+                    execute(module)
                 self._report.note_torch()
 
             spec.loader.exec_module = execute_and_report
@@ -75,15 +89,35 @@ class TorchImportTimer:
 def main(import_once: bool) -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
+    if "BUGBOOK_PACKAGES" in os.environ:  # those that `matrix --with` or `--package` added
+        put_first_on_the_path(os.environ["BUGBOOK_PACKAGES"])
     adopt_orphans()
     if import_once:
-        importlib.import_module("torch")
+        with without_collection():
+            importlib.import_module("torch")
         gc.freeze()  # or each fork's first collection would copy the whole heap
-    folder = fork_per_request()
-    status, module = run(folder, import_once)
-    if import_once:
+    request, rank = fork_per_request()
+    status, module = run(request, rank, import_once)
+    if import_once or status:  # only after a pass could unloading torch change the verdict
         leave_quickly(status, module)
     return status
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For importing torch, a good part of whose time goes to looking for garbage."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def put_first_on_the_path(folder: str) -> None:
+    sys.path.insert(0, folder)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, os.getenv("PYTHONPATH"))))
 
 
 def adopt_orphans() -> None:
@@ -95,30 +129,69 @@ def adopt_orphans() -> None:
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def fork_per_request() -> Path:
-    """Returns in each fork only."""
+def fork_per_request() -> tuple[dict[str, Any], int]:
+    """Returns in each fork only, with its rank."""
     with os.fdopen(os.dup(0), "rb", buffering=0) as requests:
         with Path(os.devnull).open() as nothing:
             os.dup2(nothing.fileno(), 0)
-        for line in requests:
-            folder = Path(os.fsdecode(line[:-1]))
-            pid = os.fork()
-            if pid == 0:
-                return folder
-            ended = None
-            while ended != pid:
-                ended, how = os.wait()
-            code = -os.WTERMSIG(how) if os.WIFSIGNALED(how) else os.WEXITSTATUS(how)
-            write_whole(folder / "status", str(code))
+        for request in map(json.loads, requests):
+            meeting, ranks = rendezvous(request["ranks"]), {}
+            for rank in range(request["ranks"]):
+                pid = os.fork()
+                if pid == 0:
+                    os.environ.update(
+                        meeting and dict(meeting, RANK=str(rank), LOCAL_RANK=str(rank))
+                    )
+                    return request, rank
+                ranks[pid] = rank
+            write_whole(Path(request["folder"], "status.json"), json.dumps(wait_for(ranks)))
     os._exit(0)
 
 
-def run(folder: Path, import_once: bool) -> tuple[int, types.ModuleType]:
-    report = Report(folder)
-    os.chdir(folder / "work")
+def rendezvous(ranks: int) -> dict[str, str]:
+    """The variables that torchrun would set."""
+    if ranks == 1:
+        return {}
+    import socket
+
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address, port = map(str, unused.getsockname())
+    sizes = dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(ranks))
+    return dict(sizes, MASTER_ADDR=address, MASTER_PORT=port)
+
+
+def wait_for(ranks: dict[int, int]) -> dict[str, Any]:
+    """The status of the first rank to fail, or else of the last to end."""
+    while True:
+        pid, how, used = os.wait3(0)
+        if pid in ranks:
+            code = -os.WTERMSIG(how) if os.WIFSIGNALED(how) else os.WEXITSTATUS(how)
+            rank = ranks.pop(pid)
+            if code or not ranks:
+                peak = used.ru_maxrss * MAXRSS_BYTES
+                return {"code": code, "rank": rank, "time": time.monotonic(), "peak": peak}
+
+
+def usage() -> dict[str, Any]:
+    """A fork's peak starts afresh, where a spawned process's would start from its parent's."""
+    gpu = None
+    with suppress(Exception):  # torch is not imported yet, or the device has faulted
+        cuda = sys.modules["torch"].cuda
+        if cuda.is_initialized():
+            gpu = sum(map(cuda.max_memory_allocated, range(cuda.device_count())))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_BYTES
+    return {"time": time.monotonic(), "peak": peak, "gpu": gpu}
+
+
+def run(request: dict[str, Any], rank: int, import_once: bool) -> tuple[int, types.ModuleType]:
+    folder = Path(request["folder"])
+    report = Report(folder, rank)
+    os.chdir(request["work"])
     os.environ["TMPDIR"] = str(folder / "tmp")
     sys.argv = [SCRIPT]
-    sys.path.insert(0, str(folder / "work"))
+    after_packages = int("BUGBOOK_PACKAGES" in os.environ)  # or a checkout would hide them
+    sys.path[after_packages:after_packages] = dict.fromkeys([request["work"], str(folder / "work")])
     source = Path(SCRIPT).read_text(encoding="utf-8")
     module = types.ModuleType("__main__")
     module.__file__ = SCRIPT
@@ -131,23 +204,38 @@ def run(folder: Path, import_once: bool) -> tuple[int, types.ModuleType]:
         if "torch" not in source:
             importlib.import_module("torch")  # for its version
         else:
-            report.note(stage="script")
-            report.waiting.unlink()
+            report.begin_script()
     try:
+        for name, stand_in in request["replaces"].items():
+            replace_function(name, stand_in)
         exec(compile(source, SCRIPT, "exec", dont_inherit=True, optimize=0), vars(module))
-    except SystemExit as request:
-        with suppress(OSError):  # a script that has used up its files still ends as it chose
-            report.note(**circumstances(request))
-        if request.code is None or isinstance(request.code, int):
-            return request.code or 0, module
-        print(request.code, file=sys.stderr)
+    except SystemExit as leaving:
+        report.note_end(**circumstances(leaving))
+        if leaving.code is None or isinstance(leaving.code, int):
+            return leaving.code or 0, module
+        print(leaving.code, file=sys.stderr)
         return 1, module
     except BaseException as error:
         frames = error.__traceback__.tb_next if error.__traceback__ else None
-        report.note(**describe(error, frames), **circumstances(error))
+        report.note_end(**describe(error, frames), **circumstances(error))
         traceback.print_exception(type(error), error, frames)
         return 1, module
+    report.note_end()
     return 0, module
+
+
+def replace_function(name: str, stand_in: str) -> None:
+    """The stand-in may call the function that it replaces, as a workaround does."""
+    from pkgutil import resolve_name
+    from unittest import mock
+
+    function, original = resolve_name(stand_in), resolve_name(name)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with mock.patch(name, original):
+            return function(*args, **kwargs)
+
+    mock.patch(name, call).start()
 
 
 def describe(error: BaseException, frames: types.TracebackType | None) -> dict[str, Any]:

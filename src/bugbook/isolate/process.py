@@ -1,6 +1,7 @@
 """Run a command within limits, and leave none of its descendants behind."""
 
 import json
+import math
 import os
 import selectors
 import signal
@@ -15,14 +16,19 @@ from typing import IO, Literal
 
 import psutil
 
-from bugbook import host
-from bugbook.host import MIB
+from bugbook.core import host
+from bugbook.core.host import MIB
+from bugbook.core.reasons import Reason
 from bugbook.isolate import stopping
 
 _POLL_SECONDS = 0.01
 _CENSUS_SECONDS = 0.1
-# Nothing of ours runs after a SIGKILL, but our end of a pipe closes. A shell waits for that.
-_WATCHDOG = 'read -r line; kill -s KILL -- "-$0"'
+# Nothing of ours runs after a SIGKILL, but our end of a pipe closes. A shell waits for that, and
+# then kills the process group, and whatever has left the group but still has the family's tag.
+_WATCHDOG = """
+read -r line; kill -s KILL -- "-$0"
+for round in 1 2 3; do kill -s KILL $(grep -ls "$1" /proc/[0-9]*/environ | cut -d/ -f3); done
+"""
 # Set on dry GPUs. It holds, as JSON, what each variable that they changed was before.
 OUTSIDE = "BUGBOOK_DRY_OUTSIDE"
 
@@ -32,18 +38,34 @@ Limit = Literal["time", "memory", "output", "processes"]
 @dataclass(frozen=True)
 class Limits:
     seconds: float = 120
-    # Stop just short of the point where the kernel would pick a victim of its own.
-    memory_bytes: int = field(default_factory=lambda: int(0.9 * host.free_memory()))
+    memory_bytes: int = field(default_factory=host.usable_memory)
     output_bytes: int = 4 * MIB
     processes: int = 256
 
-    def describe(self, limit: Limit) -> str:
+    def reason(self, limit: Limit) -> tuple[Reason, str]:
         return {
-            "time": f"stopped at the time limit of {self.seconds:g} s",
-            "memory": f"stopped at the memory limit of {self.memory_bytes // MIB} MiB",
-            "output": f"stopped at the output limit of {self.output_bytes / MIB:g} MiB",
-            "processes": f"stopped at the limit of {self.processes} processes",
+            "time": (Reason.TIME_LIMIT, f"{self.seconds:g} s"),
+            "memory": (Reason.MEMORY_LIMIT, f"{self.memory_bytes // MIB} MiB"),
+            "output": (Reason.OUTPUT_LIMIT, f"{self.output_bytes / MIB:g} MiB"),
+            "processes": (Reason.PROCESS_LIMIT, str(self.processes)),
         }[limit]
+
+    def describe(self, limit: Limit) -> str:
+        return Reason.words(*self.reason(limit))
+
+
+class Clock:
+    """Time does not count while the file `waiting` exists, though it has a limit of its own."""
+
+    def __init__(self, seconds: float, waiting: Path | None, waiting_seconds: float) -> None:
+        self._waiting = waiting
+        self._left = {False: seconds, True: waiting_seconds}
+        self._read_at = time.monotonic()
+
+    def overdue(self) -> bool:
+        previous, self._read_at = self._read_at, time.monotonic()
+        self._left[bool(self._waiting and self._waiting.exists())] -= self._read_at - previous
+        return min(self._left.values()) < 0
 
 
 @dataclass(frozen=True)
@@ -53,6 +75,10 @@ class Finished:
     stderr: str = ""
     exceeded: Limit | None = None
 
+    @property
+    def last_words(self) -> str:
+        return self.stderr.strip().rpartition("\n")[2]
+
 
 def run_process(
     command: Sequence[str | Path],
@@ -61,11 +87,11 @@ def run_process(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     on_stdout: Callable[[bytes], object] = lambda chunk: None,
+    waiting: Path | None = None,
 ) -> Finished:
     """`env` is added to this process's environment. The command reads an empty stdin."""
     with start(command, env=env, cwd=cwd, on_stdout=on_stdout) as family:
-        deadline = time.monotonic() + limits.seconds
-        exceeded = family.watch(limits, overdue=lambda: time.monotonic() > deadline)
+        exceeded = family.watch(limits, Clock(limits.seconds, waiting, math.inf).overdue)
         family.kill()
         return family.collect(limits, exceeded)
 
@@ -120,9 +146,9 @@ class Family:
         self._watchdog: subprocess.Popen[bytes] | None = None
 
     def guard(self) -> None:
-        """Have the family's process group killed if this process dies first."""
+        """Have the family killed if this process dies first."""
         self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, str(self.root.pid)],
+            ["/bin/sh", "-c", _WATCHDOG, str(self.root.pid), self._tag],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

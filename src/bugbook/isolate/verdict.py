@@ -3,47 +3,22 @@
 import re
 import signal
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from bugbook.isolate import gpu_trouble
-from bugbook.isolate.process import Finished, Limits
-from bugbook.model import Evidence, Outcome, Signature, Symptom, Verdict
+from bugbook.core.reasons import Reason
+from bugbook.core.records import Evidence, Outcome, Repro, Signature, Symptom, Verdict
+from bugbook.isolate import obstacles
+from bugbook.isolate.process import Finished, Limit, Limits
 
-# Failures that describe the machine or the release, unless a signature says that they are the bug.
-_NO_GPU = {
-    r"Torch not compiled with CUDA|Cannot initialize CUDA without": (
-        "this build of torch has no CUDA"
-    ),
-    r"Torch not compiled with \w+ enabled|PyTorch is not linked with support for": (
-        "this build of torch lacks the device"
-    ),
-    r"no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device": "no GPU is available",
-    r"CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
-    r"|CUDA unknown error - this may be due to": "the GPU driver does not start",
-}
-_OBSTACLES = _NO_GPU | {
-    r"invalid device ordinal": "there are too few GPUs",
-    r"^MemoryError|out of memory|can't allocate memory|not enough memory": (
-        "there is too little memory"
-    ),
-    r"^(ModuleNotFoundError|ImportError)": "a module is missing",
-    r"not yet supported for torch\.compile|(Dynamo|torch\.compile) is not supported on Python": (
-        "this release cannot compile on this Python"
-    ),
-    r"No working C\+\+ compiler found": "there is no C++ compiler",
-}
-# The same words from inside torch would be a failure of torch's.
-_SCRIPT_OBSTACLES = {
-    r"^AttributeError: (module 'torch[\w.]*'|(type object )?'(Tensor|Parameter)'( object)?"
-    r"|'_OpNamespace'.*) has no attribute": "an API is missing",
-    r"^TypeError: .*(unexpected keyword argument|keywords were incorrect|takes no keyword)": (
-        "an API is missing"
-    ),
-    r"^(NameError|UnboundLocalError)": "the script uses a name that it never defined",
-    r"^(Syntax|Indentation|Tab)Error": "this Python cannot parse the script",
-    r"^EOFError: EOF when reading a line": "the script reads stdin, which is empty",
-    r"^FileNotFoundError": "the script needs a file that is not there",
-}
+_PASSED = Outcome(Verdict.ABSENT, Evidence.REAL)
+# No fault of a program's own ends in these: a person, a scheduler or a quota sent them.
+_FROM_OUTSIDE = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGXFSZ")
+# torch.multiprocessing tells of a worker's end in the message of an exception of its own.
+_WORKER_RAISED = "terminated with the following error:"
+_FRAME = re.compile(r'File "([^"]*)", line (\d+), in (?!__getattr__)')
+_ERROR_LINE = re.compile(r"^(?:[\w.]+\.)?(\w+)(?:: |$)", re.MULTILINE)
+_WORKER_DIED = re.compile(r"(?:terminated with|killed by) signal:? (SIG\w+|Killed|Terminated)")
 # A place in torch's source, as a pattern quotes it: folders, a file, and perhaps a line.
 _SOURCE_PLACE = re.compile(
     r"(?P<folders>(?:(?<![\\\w])(?:(?:\w|\\?[.-])*/)+)?)"
@@ -52,87 +27,71 @@ _SOURCE_PLACE = re.compile(
 )
 
 
-def judge(
-    finished: Finished,
-    report: Mapping[str, Any],
-    limits: Limits,
-    signature: Signature,
-    evidence: Evidence,
-    source: str = "",
-) -> Outcome:
+def judge(finished: Finished, report: Mapping[str, Any], limits: Limits, repro: Repro) -> Outcome:
     """`report` is what child.py wrote: empty if it never got as far as the script."""
-    verdict, symptom, detail = _decide(finished, report, limits, signature)
-    expected = bool(signature.pattern) and verdict is Verdict.REPRODUCED
-    if verdict is not Verdict.CANNOT_RUN and (
-        obstacle := _gpu_obstacle(finished, report, source, expected)
+    outcome = _decide(finished, report, limits, repro)
+    expected = bool(repro.signature.pattern) and outcome.verdict is Verdict.REPRODUCED
+    if outcome.verdict is not Verdict.CANNOT_RUN and (
+        reason := _hidden_obstacle(finished, report, repro.source, expected)
     ):
-        ending = f" ({detail})" if symptom else ""
-        verdict, symptom, detail = Verdict.CANNOT_RUN, None, f"{obstacle}{ending}"
-    return Outcome(
-        verdict, evidence, symptom, detail, report.get("torch"), finished.stdout, finished.stderr
-    )
+        outcome = outcome.undecided(reason)
+    version = report.get("torch", "")
+    return replace(outcome, torch=version, stdout=finished.stdout, stderr=finished.stderr)
 
 
 def judge_error(
     name: str, message: str, signature: Signature, *, in_script: bool | None = None
-) -> tuple[Verdict, Symptom | None, str]:
+) -> Outcome:
     """`in_script` says whether the script's own line raised it, when that is known."""
-    text = f"{name}: {message.strip()}"
-    headline = text.splitlines()[0].removesuffix(": ")
+    text, first_line = f"{name}: {message.strip()}", [*message.strip().splitlines(), ""][0]
     symptom = Symptom.ASSERTION if name == "AssertionError" else Symptom.EXCEPTION
-    expected = bool(signature.pattern) and _matches(signature, symptom, text)
+    outcome = _failure(symptom, name, first_line, text, signature)
+    if worker := _worker_error(message):
+        frames, cause, words = worker
+        inner = judge_error(cause, words, signature, in_script=bool(_line_in_script(frames)))
+        # A signature may describe the wrapper, which is the same for every error of a worker's.
+        fits_any = _matches(signature, symptom, f"{name}: {frames.strip()}")
+        if outcome.verdict is Verdict.REPRODUCED and not (inner.reason and fits_any):
+            return replace(
+                outcome, error=inner.error, message=inner.message, symptom=inner.symptom or symptom
+            )
+        return inner
+    expected = bool(signature.pattern) and outcome.verdict is Verdict.REPRODUCED
     own_check = in_script and symptom is Symptom.ASSERTION
-    obstacles = _OBSTACLES if in_script is False else _OBSTACLES | _SCRIPT_OBSTACLES
-    excused = None if expected or own_check else _obstacle_in(text, obstacles)
-    if obstacle := gpu_trouble.broken_gpu(text) or excused:
-        return Verdict.CANNOT_RUN, None, f"{obstacle} ({headline.partition('. ')[0]})"
-    return _failure(symptom, headline, text, signature)
+    reason = obstacles.broken_gpu(text)
+    if not (reason or expected or own_check):
+        known = obstacles.ANYWHERE | ({} if in_script is False else obstacles.IN_THE_SCRIPT)
+        known |= obstacles.NOT_YET_WRITTEN if signature.pattern else {}
+        died = _WORKER_DIED.search(message)
+        reason = (died and _sent_from_outside(died[1])) or obstacles.find(text, known)
+    if reason:
+        return replace(outcome.undecided(reason), message=first_line.partition(". ")[0])
+    return outcome
 
 
-def _obstacle_in(text: str, obstacles: Mapping[str, str]) -> str | None:
-    return next((why for found, why in obstacles.items() if re.search(found, text, re.S)), None)
+def judge_exit(returncode: int, stderr: str, signature: Signature) -> Outcome:
+    """For a process that ended badly without an exception."""
+    symptom = Symptom.SIGNAL if returncode < 0 else Symptom.EXCEPTION
+    name, last_words = describe_exit(returncode), stderr.strip().rpartition("\n")[2]
+    outcome = _failure(symptom, name, last_words, f"{name}: {stderr}", signature)
+    reason = _sent_from_outside(name) or obstacles.find(last_words, obstacles.OF_THE_MACHINE)
+    expected = bool(signature.pattern) and outcome.verdict is Verdict.REPRODUCED
+    return (
+        outcome.undecided(reason)
+        if reason is Reason.KILLED or (reason and not expected)
+        else outcome
+    )
 
 
-def _gpu_obstacle(
-    finished: Finished, report: Mapping[str, Any], source: str, expected: bool
-) -> str | None:
-    """A script may wrap CUDA's error, print it, die of it, or ask for a GPU and then give up."""
-    causes = report.get("causes", [])
-    output = "\n".join([finished.stderr, finished.stdout, *causes])
-    gave_up = "line" in report and gpu_trouble.gave_up_for_a_gpu(source, report["line"])
-    if broken := gpu_trouble.broken_gpu(output):
-        met = gpu_trouble.broken_gpu(gpu_trouble.without_warnings(output))
-        return met or (broken if gave_up or gpu_trouble.names_a_gpu(source) else None)
-    if expected:
-        return None
-    if gave_up:
-        return "the script asks for a GPU that is not available"
-    return _obstacle_in("\n".join(causes), _NO_GPU) if finished.returncode else None
-
-
-def _decide(
-    finished: Finished, report: Mapping[str, Any], limits: Limits, signature: Signature
-) -> tuple[Verdict, Symptom | None, str]:
-    last_words = finished.stderr.strip().rpartition("\n")[2]
-    ending = describe_exit(finished.returncode)
-    if finished.exceeded and finished.exceeded != "time":
-        return Verdict.CANNOT_RUN, None, limits.describe(finished.exceeded)
-    if report.get("stage") != "script":
-        why = "it took too long" if finished.exceeded else last_words or ending
-        return Verdict.CANNOT_RUN, None, f"torch could not be imported ({why})"
-    if "error" in report:
-        return judge_error(
-            report["error"], report["message"], signature, in_script=report["in_script"]
-        )
-    if finished.exceeded:
-        return _failure(Symptom.TIMEOUT, limits.describe("time"), "timeout", signature)
-    if finished.returncode == 0:
-        return Verdict.ABSENT, None, "it ran to the end and passed"
-    if finished.returncode == -signal.SIGKILL:
-        return Verdict.CANNOT_RUN, None, "killed from outside, most often for lack of memory"
-    symptom = Symptom.SIGNAL if finished.returncode < 0 else Symptom.EXCEPTION
-    headline = f"{ending}: {last_words}" if last_words else ending
-    return _failure(symptom, headline, f"{ending}: {finished.stderr}", signature)
+def judge_limit(limit: Limit, limits: Limits, signature: Signature) -> Outcome:
+    """A hang may be the bug. Any other limit leaves no verdict."""
+    reason, about = limits.reason(limit)
+    if limit != "time":
+        return _PASSED.undecided(reason, about)
+    text = reason.words(about)
+    matched = any(_matches(signature, Symptom.TIMEOUT, words) for words in ("timeout", text))
+    verdict = Verdict.REPRODUCED if matched else Verdict.DIFFERENT
+    return Outcome(verdict, Evidence.REAL, Symptom.TIMEOUT, reason=reason, about=about)
 
 
 def describe_exit(returncode: int) -> str:
@@ -140,11 +99,71 @@ def describe_exit(returncode: int) -> str:
     return names.get(returncode, f"exit status {returncode}")
 
 
+def _decide(finished: Finished, report: Mapping[str, Any], limits: Limits, repro: Repro) -> Outcome:
+    signature = repro.signature
+    if finished.exceeded and finished.exceeded != "time":
+        return judge_limit(finished.exceeded, limits, signature)
+    if report.get("stage") != "script":
+        why = finished.last_words or describe_exit(finished.returncode)
+        failed = replace(_PASSED, error="it took too long" if finished.exceeded else why)
+        return failed.undecided(Reason.NO_IMPORT)
+    if "error" in report:
+        in_script = report["in_script"]
+        return judge_error(report["error"], report["message"], signature, in_script=in_script)
+    if finished.exceeded:
+        return judge_limit(finished.exceeded, limits, signature)
+    if finished.returncode:
+        return judge_exit(finished.returncode, finished.stderr, signature)
+    if "ended" in report or obstacles.exits_only_at_its_end(repro.source):
+        return _PASSED
+    return _PASSED.undecided(Reason.LEFT_EARLY)
+
+
+def _worker_error(message: str) -> tuple[str, str, str] | None:
+    """The text before a worker's own error, and that error's class and message."""
+    start = message.rfind("\nTraceback (most recent call last):")
+    found = _WORKER_RAISED in message and start > 0 and _ERROR_LINE.search(message, start)
+    return (message[: found.start()], found[1], message[found.end() :]) if found else None
+
+
+def _line_in_script(traceback: str) -> int | None:
+    """The line that raised, if it is the script's own."""
+    file, line = [("", "0"), *_FRAME.findall(traceback)][-1]
+    return int(line) if file.endswith("repro.py") else None
+
+
+def _sent_from_outside(signal_name: str) -> Reason | None:
+    if signal_name in ("SIGKILL", "Killed"):
+        return Reason.KILLED
+    return Reason.STOPPED if signal_name in (*_FROM_OUTSIDE, "Terminated") else None
+
+
+def _hidden_obstacle(
+    finished: Finished, report: Mapping[str, Any], source: str, expected: bool
+) -> Reason | None:
+    """A script may wrap the machine's error, print it, or ask for a GPU and then give up."""
+    causes = report.get("causes", [])
+    output = "\n".join([finished.stderr, finished.stdout, *causes])
+    worker = _worker_error(report.get("message", ""))
+    line = _line_in_script(worker[0]) if worker else report.get("line")
+    gave_up = line and obstacles.gave_up_for_a_gpu(source, line)
+    if broken := obstacles.broken_gpu(output):
+        met = obstacles.broken_gpu(obstacles.without_warnings(output))
+        return met or (broken if gave_up or obstacles.names_a_gpu(source) else None)
+    if expected:
+        return None
+    if gave_up:
+        return Reason.ASKS_FOR_GPU
+    known = obstacles.NO_DEVICE | obstacles.OF_THE_MACHINE
+    return obstacles.find("\n".join(causes), known) if finished.returncode else None
+
+
 def _failure(
-    symptom: Symptom, headline: str, text: str, signature: Signature
-) -> tuple[Verdict, Symptom, str]:
-    matched = any(_matches(signature, symptom, words) for words in (text, headline))
-    return Verdict.REPRODUCED if matched else Verdict.DIFFERENT, symptom, headline
+    symptom: Symptom, error: str, message: str, text: str, signature: Signature
+) -> Outcome:
+    failed = Outcome(Verdict.REPRODUCED, Evidence.REAL, symptom, error, message)
+    matched = any(_matches(signature, symptom, words) for words in (text, failed.failure))
+    return failed if matched else replace(failed, verdict=Verdict.DIFFERENT)
 
 
 def _matches(signature: Signature, symptom: Symptom, text: str) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import torch
 
-from bugbook import host, parameters
-from bugbook.errors import UsageError
-from bugbook.host import MIB
+from bugbook.core import host, parameters
+from bugbook.core.errors import UsageError
+from bugbook.core.host import MIB
+from bugbook.core.records import Evidence
 from bugbook.isolate import dry
-from bugbook.isolate.gpu_trouble import broken_gpu
-from bugbook.model import Evidence
+from bugbook.isolate.obstacles import broken_gpu
 
 # Room for the input, the hungriest candidate's temporaries, and other users of the device.
 _HEADROOM = 8
@@ -34,12 +34,12 @@ class Machine:
             count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if name == "cpu":
             return cls(torch.device("cpu"))
-        trouble = broken_gpu("\n".join(str(warning.message) for warning in warned)) or ""
+        trouble = broken_gpu("\n".join(str(warning.message) for warning in warned))
         if trouble and name != "auto":
-            raise UsageError(f"device {name} cannot be used: {trouble}. Use auto or cpu.")
+            raise UsageError(f"device {name} cannot be used: {trouble.words()}. Use auto or cpu.")
         parameters.check_device_exists(name, count)
         if count == 0:
-            return cls(torch.device("cpu"), trouble=trouble)
+            return cls(torch.device("cpu"), trouble=trouble.words() if trouble else "")
         index = name.partition(":")[2]
         return cls(torch.device("cuda", int(index or 0)), named=bool(index))
 
@@ -58,7 +58,7 @@ class Machine:
             torch.ones(1, device=self.device, requires_grad=True).exp().sum().backward()
         except RuntimeError as error:
             if trouble := broken_gpu(str(error)):
-                raise UsageError(f"{self.device} cannot be used: {trouble}.") from error
+                raise UsageError(f"{self.device} cannot be used: {trouble.words()}.") from error
             raise
 
     @property

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 from bugbook.measure.machine import Machine
 
 _BLOCK_SECONDS = 0.005  # long enough to drown the clock's own cost and a GPU's start-up

@@ -5,7 +5,6 @@ kernel's, so they end with the process that held them.
 """
 
 import fcntl
-import json
 import math
 import os
 import shutil
@@ -16,14 +15,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
-from bugbook.errors import UsageError
-from bugbook.files import write_whole
+from bugbook.core import host, stored
+from bugbook.core.errors import UsageError
 from bugbook.isolate import stopping
 from bugbook.releases.versions import order, parse
 
-FORMAT = 1
 GB = 10**9
 DEFAULT_LIMIT_GB = 50
 LIMIT_VARIABLE = "BUGBOOK_CACHE_GB"
@@ -37,19 +33,25 @@ _changing_here = threading.Event()
 class Environment:
     folder: Path
     release: str
-    source: str  # "conda-forge" or "PyPI"
+    source: str  # "conda-forge", "PyPI" or "additions"
     build: str
     size: int  # in bytes, with the shared packages
     shared: dict[str, int]  # conda packages, whose files other environments link to as well
     used: float  # seconds since the epoch
+    torch_bytes: int | None = None  # in torch's own files, when they were installed
 
     @property
     def python(self) -> Path:
         return self.folder / "python"
 
 
+@dataclass(frozen=True)
+class _Listing:
+    releases: list[str]
+
+
 def root() -> Path:
-    return platformdirs.user_cache_path("bugbook").absolute() / "releases"
+    return host.cache_folder() / "releases"
 
 
 def packages_folder() -> Path:
@@ -66,17 +68,14 @@ def list_path(source: str) -> Path:
 
 def listed(source: str) -> list[str]:
     """The releases that an index last named. Empty when that is unknown, damaged or foreign."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        table = json.loads(list_path(source).read_bytes())
-        if table["format"] == FORMAT:
-            return [release for release in table["releases"] if parse(release)]
+    with suppress(UsageError):
+        return list(filter(parse, stored.read(list_path(source), _Listing).releases))
     return []
 
 
 def store_list(source: str, releases: Iterable[str]) -> None:
     list_path(source).parent.mkdir(parents=True, exist_ok=True)
-    table = {"format": FORMAT, "releases": sorted(releases, key=order)}
-    write_whole(list_path(source), json.dumps(table))
+    stored.write(list_path(source), _Listing(sorted(releases, key=order)))
 
 
 def limit() -> int:
@@ -92,30 +91,31 @@ def readable(size: float) -> str:
 
 
 def find(folder: Path) -> Environment | None:
-    """None for what is unfinished or damaged, which is built again."""
+    """None for what is unfinished, which is built again."""
     try:
-        table = json.loads((folder / READY).read_bytes())
-        if (version := table.pop("format")) != FORMAT:
-            raise UsageError(
-                f"{folder / READY}: format {version!r} is not {FORMAT}, which this bugbook reads. "
-                "Run `bugbook cache clear`."
-            )
-        found = Environment(folder, used=(folder / READY).stat().st_mtime, **table)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        place = {"folder": folder, "used": (folder / READY).stat().st_mtime}
+        found = stored.read(folder / READY, Environment, prepare=lambda table: table | place)
+    except stored.UnknownFormat as error:
+        raise UsageError(f"{error} Run `bugbook cache clear`.") from error
+    except (OSError, UsageError):
         return None
     return found if found.python.exists() else None
 
 
+def is_damaged(environment: Environment) -> bool:
+    return environment.torch_bytes not in (None, _torch_bytes(environment.folder))
+
+
 def mark_ready(folder: Path, release: str, source: str, build: str, shared: Iterable[str]) -> None:
     table = {
-        "format": FORMAT,
         "release": release,
         "source": source,
         "build": build,
         "size": _size_of(folder),
         "shared": {name: _size_of(packages_folder() / name) for name in shared},
+        "torch_bytes": _torch_bytes(folder),
     }
-    write_whole(folder / READY, json.dumps(table, indent=1))
+    stored.write(folder / READY, table)
 
 
 def mark_used(environment: Environment) -> None:
@@ -240,6 +240,17 @@ def _lock(name: str, kind: int, on_wait: Callable[[], object] | None) -> Iterato
                 stopping.check()
                 time.sleep(0.05)
         yield
+
+
+def _torch_bytes(folder: Path) -> int:
+    """Of the code that an import may load, so that a lost or cut file shows."""
+    packages = folder.glob("prefix/lib/python3*/site-packages/torch")
+    total = 0
+    for parent, folders, names in (step for package in packages for step in os.walk(package)):
+        folders[:] = set(folders) - {"include", "__pycache__"}
+        paths = (Path(parent, name) for name in names)
+        total += sum(path.stat().st_size for path in paths if path.exists())
+    return total
 
 
 def _size_of(folder: Path) -> int:

@@ -3,9 +3,10 @@
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from bugbook.releases import cache, recipe
-from bugbook.releases.environments import Unavailable, run_helper, say
+from bugbook.releases.environments import Unavailable, as_helper, run_helper, say
 from bugbook.releases.result import CONDA, PYPI
 from bugbook.releases.versions import order, parse, release_of
 
@@ -15,7 +16,7 @@ ASK_SECONDS = 180
 
 def published() -> list[str]:
     """Every final release on either index or in the cache, oldest first."""
-    found = {entry.release for entry in cache.environments()}
+    found = {entry.release for entry in cache.environments() if entry.source in (CONDA, PYPI)}
     for source in (CONDA, PYPI):
         path = cache.list_path(source)
         if not cache.listed(source) or time.time() - path.stat().st_mtime > FRESH_SECONDS:
@@ -32,6 +33,13 @@ def published() -> list[str]:
     return sorted(found, key=order)
 
 
+def versions_of(package: str) -> list[str]:
+    """Another package's releases for the running Python. The answer is not kept."""
+    from bugbook.releases import wheels
+
+    return wheels.versions(package)
+
+
 def _ask(source: str) -> None:
     from bugbook.releases import conda, wheels
 
@@ -39,7 +47,9 @@ def _ask(source: str) -> None:
         names = [str(record.version) for record in conda.cpu_builds()]
     else:
         with ThreadPoolExecutor() as pool:
-            answers = pool.map(wheels.versions, map(recipe.dotted, recipe.WHEEL_PYTHONS))
+            answers = pool.map(
+                partial(wheels.versions, "torch"), map(recipe.dotted, recipe.WHEEL_PYTHONS)
+            )
             names = [name for answer in answers for name in answer]
     final = {release_of(name) for name in names if parse(name) and not order(name).is_prerelease}
     if not final:
@@ -48,7 +58,4 @@ def _ask(source: str) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        _ask(sys.argv[1])
-    except Exception as error:  # rattler's errors have no common base
-        sys.exit(" ".join(str(error).split()))
+    as_helper(lambda: _ask(sys.argv[1]))

@@ -6,7 +6,6 @@ python -m bugbook.releases.install RELEASE SOURCE
 import shutil
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 from rattler import RepoDataRecord
@@ -14,11 +13,12 @@ from rattler.exceptions import SolverError
 
 from bugbook.isolate.verdict import describe_exit
 from bugbook.releases import cache, conda, recipe, wheels
-from bugbook.releases.environments import Unavailable
+from bugbook.releases.environments import Lacking, Unavailable, as_helper
 from bugbook.releases.result import CONDA, PYPI
 from bugbook.releases.versions import release_of
 
 _UNPACKED_PER_DOWNLOADED = 3
+_SMALLEST_WHEEL = 600 * 10**6  # for an index that gives no sizes
 # The user's own packages must not take the place of this environment's.
 _LAUNCHER = """#!/bin/sh
 unset PYTHONPATH PYTHONHOME
@@ -32,7 +32,12 @@ def build(release: str, source: str) -> None:
     folder.mkdir(parents=True)
     cache.packages_folder().mkdir(exist_ok=True)
     install = _from_conda if source == CONDA else _from_pypi
-    name, records = install(release, folder / "prefix")
+    try:
+        name, records = install(release, folder / "prefix")
+    except Unavailable:
+        raise
+    except Exception as error:
+        raise Unavailable(f"cannot install from {source} ({error})") from error
     launcher = folder / "python"
     launcher.write_text(_LAUNCHER)
     launcher.chmod(0o755)
@@ -44,7 +49,7 @@ def _from_conda(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
     builds = [record for record in conda.cpu_builds() if str(record.version) == release]
     pythons = recipe.rank_pythons(release, map(conda.python_of, builds))
     if not pythons:
-        raise Unavailable(f"{CONDA} has no CPU build of {release}")
+        raise Lacking(f"{CONDA} has no CPU build of {release}")
     # PyTorch's own wheels use MKL, and some bugs show only there.
     for pattern in ("cpu_mkl*", "cpu*"):
         for python in pythons:
@@ -55,7 +60,7 @@ def _from_conda(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
                 continue
             _install_conda(release, records, prefix, CONDA)
             return next(str(r.build) for r in records if r.name.normalized == "pytorch"), records
-    raise Unavailable(f"{CONDA} lacks packages that its build of {release} needs on this machine")
+    raise Lacking(f"{CONDA} lacks packages that its build of {release} needs on this machine")
 
 
 def _from_pypi(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
@@ -72,14 +77,18 @@ def _from_pypi(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
         )
         return f"wheel for Python {python}", records
     oldest = recipe.dotted(recipe.OLDEST_PYTHON)
-    raise Unavailable(f"{PYPI} has no wheel of {release} for Python {oldest} or later here")
+    raise Lacking(f"{PYPI} has no wheel of {release} for Python {oldest} or later here")
 
 
 def _install_conda(
-    release: str, records: list[RepoDataRecord], prefix: Path, source: str, wheel_bytes: int = 0
+    release: str,
+    records: list[RepoDataRecord],
+    prefix: Path,
+    source: str,
+    wheel_bytes: int | None = 0,
 ) -> None:
-    size = conda.download_size(records) + wheel_bytes
-    _announce(release, size, source)
+    size = conda.download_size(records) + (_SMALLEST_WHEEL if wheel_bytes is None else wheel_bytes)
+    _announce(release, size, source, "at least" if wheel_bytes is None else "about")
 
     def show(done: int) -> None:
         print(f"torch {release}: {cache.readable(done)} of {cache.readable(size)}")
@@ -87,16 +96,16 @@ def _install_conda(
     conda.install(records, prefix, show)
 
 
-def _announce(release: str, size: int, source: str) -> None:
+def _announce(release: str, size: int, source: str, roughly: str) -> None:
     """Say what is about to be downloaded, or refuse it if it has nowhere to go."""
     needed = _UNPACKED_PER_DOWNLOADED * size
-    takes = f"the build from {source} needs about {cache.readable(needed)}"
+    takes = f"the build from {source} needs {roughly} {cache.readable(needed)}"
     if needed > cache.limit():
         limit = cache.readable(cache.limit())
         raise Unavailable(f"{takes}, and the cache's limit is {limit} ({cache.LIMIT_VARIABLE})")
     if needed > (free := shutil.disk_usage(cache.root()).free):
         raise Unavailable(f"{takes}, and the cache's disk has {cache.readable(free)} free")
-    print(f"torch {release}: downloading {cache.readable(size)} from {source}")
+    print(f"torch {release}: downloading {roughly} {cache.readable(size)} from {source}")
 
 
 def _check_import(python: Path, release: str, source: str) -> None:
@@ -109,15 +118,10 @@ def _check_import(python: Path, release: str, source: str) -> None:
     )
     if asked.returncode:
         why = asked.stderr.strip().rpartition("\n")[2] or describe_exit(asked.returncode)
-        raise Unavailable(f"the build from {source} does not import on this machine ({why})")
+        raise Lacking(f"the build from {source} does not import on this machine ({why})")
     if (reported := release_of(asked.stdout.split()[-1])) != release:
-        raise Unavailable(f"the build from {source} calls itself {reported}")
+        raise Lacking(f"the build from {source} calls itself {reported}")
 
 
 if __name__ == "__main__":
-    try:
-        build(*sys.argv[1:])
-    except Unavailable as reason:
-        sys.exit(str(reason))
-    except Exception as error:  # rattler's errors have no common base
-        sys.exit(f"cannot install from {sys.argv[2]} ({textwrap.shorten(str(error), 300)})")
+    as_helper(lambda: build(*sys.argv[1:]))

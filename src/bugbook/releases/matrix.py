@@ -8,23 +8,24 @@ import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from tqdm import tqdm
 
-from bugbook.errors import UsageError
-from bugbook.files import prepare_folder
-from bugbook.isolate.dry.runtime import MAX_GPUS
-from bugbook.isolate.script import can_share_import
-from bugbook.jobs import run_jobs
+from bugbook.core.errors import UsageError
+from bugbook.core.files import prepare_folder
+from bugbook.core.targets import Target
+from bugbook.isolate.jobs import run_jobs
+from bugbook.isolate.runner import Runner
 from bugbook.releases import cache, environments, index, versions
-from bugbook.releases.batch import Batch, Build, Script, needs_cuda_build, run_batch
+from bugbook.releases.job import Build, Job, run_job
 from bugbook.releases.result import Result, combine
-from bugbook.releases.targets import Target
 
 MAX_RUNS = 1000
-_BATCH_SCRIPTS = 100  # so that progress shows, and a lost worker loses little
+_SCRIPTS_PER_JOB = 100  # so that progress shows, and a lost worker loses little
 # A script that picks GPUs in one of these ways may use any of them, so it is given them all.
 _CHOOSES_ITS_GPUS = re.compile(
     r"CUDA_VISIBLE_DEVICES|device_count|set_device|cuda\.device\(|[dD]ata_?[pP]arallel|distributed"
@@ -34,96 +35,124 @@ _CHOOSES_ITS_GPUS = re.compile(
 
 @dataclass(frozen=True)
 class Options:
-    dry_gpus: int = 0
+    runner: Runner = field(default_factory=Runner)
     runs: int = 1
-    seconds: float = 120
-    memory_bytes: int | None = None  # by default, a share of what is free
     fresh: bool = False  # never share an import of torch
+    requirements: Sequence[str] = ()  # to add to every build
     workers: int | None = None  # by default, one per core
     scheduler: str | None = None
 
 
-def run_matrix(
-    targets: Sequence[Target],
-    spec: str | None = None,
-    pythons: Sequence[str] = (),
-    options: Options | None = None,
-) -> list[Result]:
-    """One result for each target on each build: target by target, and then oldest release first.
+def builds_for(
+    spec: str | None, pythons: Sequence[str] = (), package: str | None = None, local: bool = True
+) -> list[Build]:
+    """The releases in `spec` and then `pythons`, or with neither the running interpreter.
 
-    The builds are the releases in `spec` and then `pythons`, or with neither the running
-    interpreter. Progress goes to stderr.
+    `package` is NAME==SPEC for versions to add to one of those, or NAME for the one that each has.
     """
-    options = options or Options()
-    _check(options)
-    builds = _builds(spec, pythons, options)
+    name, wanted = _parse_package(package)
+    if name == "torch" and wanted:
+        if spec is not None:
+            raise UsageError("--package torch==SPEC and --torch say the same. Give one.")
+        spec, wanted = wanted, None
+    pythons = list(dict.fromkeys(os.path.expanduser(name) for name in pythons))  # noqa: PTH111
+    for python in pythons:
+        if not python or (local and not shutil.which(python)):
+            hint = " Name the bin/python inside it." if python and Path(python).is_dir() else ""
+            raise UsageError(f"--python {python!r} is not a program that can be run.{hint}")
+    if spec is not None or wanted:
+        cache.limit()
+        prepare_folder(cache.root())
+    releases = [] if spec is None else versions.select(spec, index.published)
+    builds = [Build(release=one) for one in releases] + [Build(python=one) for one in pythons]
+    builds = [replace(build, package=name) for build in builds or [Build()]]
+    if not wanted:
+        return builds
+    if len(builds) > 1:
+        raise UsageError(f"--package varies {name} alone, so name at most one build of torch.")
+    chosen = versions.select(wanted, lambda: index.versions_of(name), name)
+    return [replace(builds[0], package_version=version) for version in chosen]
+
+
+def run_matrix(
+    targets: Sequence[Target], builds: Sequence[Build], options: Options
+) -> list[list[Result]]:
+    """For each target, its result on each build. Progress goes to stderr."""
+    if options.runs > MAX_RUNS:
+        raise UsageError(f"--runs can be at most {MAX_RUNS}, not {options.runs}.")
     workers = options.workers or _cores()
-    batches = list(plan(targets, builds, options, workers))
+    jobs = list(plan(targets, builds, options, workers))
     if not options.scheduler:
-        _announce_downloads(batches)
+        _announce_downloads(jobs)
     cells: dict[tuple[int, Build], Result] = {}
-    finished = run_jobs(run_batch, batches, workers=workers, scheduler=options.scheduler)
+    finished = run_jobs(run_job, jobs, workers=workers, scheduler=options.scheduler)
     total = len(targets) * len(builds) * options.runs
     with closing(finished), tqdm(total=total, unit="run", leave=False, disable=None) as progress:
-        for batch, results in finished:
-            for script, result in zip(batch.scripts, results, strict=True):
-                key = (script.number, batch.build)
+        for job, results in finished:
+            for number, result in zip(job.targets, results, strict=True):
+                key = (number, job.build)
                 cells[key] = combine([cells[key], result]) if key in cells else result
             progress.update(len(results))
-    return [cells[number, build] for number in range(len(targets)) for build in builds]
+    return [[cells[number, build] for build in builds] for number in range(len(targets))]
 
 
 def plan(
     targets: Sequence[Target], builds: Sequence[Build], options: Options, workers: int
-) -> Iterator[Batch]:
-    may_share = options.runs == 1 and not options.fresh and not options.dry_gpus
-    together: list[Script] = []
-    groups: list[tuple[tuple[Script, ...], int]] = []
+) -> Iterator[Job]:
+    may_share = options.runs == 1 and not options.fresh
+    together: list[tuple[int, Target]] = []
+    groups: list[dict[int, Target]] = []
     for number, target in enumerate(targets):
-        script = Script(number, target.name, target.source, target.signature)
-        if may_share and can_share_import(target.source):
-            together.append(script)
+        if may_share and options.runner.can_fork(target) and not _packages_of(target):
+            together.append((number, target))
         else:
-            groups += [((script,), _gpus_wanted(target))] * options.runs
+            groups += [{number: target}] * options.runs
     # An import costs as much as tens of scripts, so they are split only to fill idle workers.
-    parts = max(math.ceil(len(together) / _BATCH_SCRIPTS), workers // len(builds), 1)
+    parts = max(math.ceil(len(together) / _SCRIPTS_PER_JOB), workers // len(builds), 1)
     parts = min(parts, math.ceil(len(together) / 4))
-    groups = [(tuple(together[start::parts]), 0) for start in range(parts)] + groups
-    matrix = uuid.uuid4().hex
+    groups = [dict(together[start::parts]) for start in range(parts)] + groups
+    matrix, neighbours = uuid.uuid4().hex, min(workers, len(groups) * len(builds))
     for build in builds:
-        for scripts, gpus in groups:
-            yield Batch(
-                matrix=matrix,
-                build=build,
-                scripts=scripts,
-                gpus=gpus,
-                dry_gpus=options.dry_gpus,
-                seconds=options.seconds,
-                memory_bytes=options.memory_bytes,
-                neighbours=min(workers, len(groups) * len(builds)),
-            )
+        for group in groups:
+            first = next(iter(group.values()))
+            requirements = _requirements(build, options.requirements, _packages_of(first))
+            gpus = _gpus_wanted(first) if len(group) == 1 else 0
+            yield Job(matrix, build, requirements, group, gpus, options.runner, neighbours)
 
 
-def _check(options: Options) -> None:
-    if options.runs > MAX_RUNS:
-        raise UsageError(f"--runs can be at most {MAX_RUNS}, not {options.runs}.")
-    if options.dry_gpus > MAX_GPUS:
-        raise UsageError(f"--dry-gpus can be at most {MAX_GPUS}, not {options.dry_gpus}.")
+def _parse_package(package: str | None) -> tuple[str, str | None]:
+    if package is None:
+        return "torch", None
+    found = re.fullmatch(r"\s*([A-Za-z\d][\w.-]*)\s*(?:==\s*(\S.*))?", package)
+    if not found:
+        raise UsageError(f"--package {package!r} is not NAME==SPEC, such as einops==0.6..0.8.")
+    return canonicalize_name(found[1]), found[2]
 
 
-def _builds(spec: str | None, pythons: Sequence[str], options: Options) -> list[Build]:
-    pythons = list(dict.fromkeys(os.path.expanduser(name) for name in pythons))  # noqa: PTH111
-    for python in pythons:
-        if not python or not (options.scheduler or shutil.which(python)):
-            hint = " Name the bin/python inside it." if python and Path(python).is_dir() else ""
-            raise UsageError(f"--python {python!r} is not a program that can be run.{hint}")
-    releases: list[str] = []
-    if spec is not None:
-        cache.limit()
-        prepare_folder(cache.root())
-        releases = versions.select(spec, index.published)
-    builds = [Build(release=name) for name in releases] + [Build(python=name) for name in pythons]
-    return builds or [Build()]
+def _packages_of(target: Target) -> tuple[str, ...]:
+    return target.bug.packages if target.bug else ()
+
+
+def _requirements(build: Build, asked: Sequence[str], declared: Sequence[str]) -> tuple[str, ...]:
+    """bug.toml's packages go only into a build that bugbook is putting together anyway."""
+    assembled = build.release or build.package_version or asked
+    chosen = {_name_in(text): text for text in declared if assembled}
+    for text in asked:
+        if _name_in(text) in ("torch", build.package_version and build.package):
+            raise UsageError(f"--with cannot choose {text!r}: that is for --torch or --package.")
+        chosen[_name_in(text)] = text
+    if build.package_version:
+        chosen[build.package] = f"{build.package}=={build.package_version}"
+    return tuple(text.strip() for name, text in chosen.items() if name != "torch")
+
+
+def _name_in(requirement: str) -> str:
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement as error:
+        raise UsageError(
+            f"{requirement!r} is not a requirement, such as torchvision or 'numpy<2'."
+        ) from error
 
 
 def _gpus_wanted(target: Target) -> int:
@@ -140,8 +169,8 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _announce_downloads(batches: Sequence[Batch]) -> None:
-    wanted = {(b.build.release, needs_cuda_build(b.gpus, b.dry_gpus)) for b in batches}
+def _announce_downloads(jobs: Sequence[Job]) -> None:
+    wanted = {(job.build.release, job.needs_cuda_build) for job in jobs}
     missing = {name for name, cuda in wanted if name and not environments.cached(name, cuda)}
     if len(missing) > 1:
         environments.say(

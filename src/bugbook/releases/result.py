@@ -1,14 +1,15 @@
 """One cell of the matrix: what one script did on one build."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bugbook.model import DeviceEvent, Evidence, Outcome, Symptom, Verdict
+from bugbook.core.records import Outcome, Verdict
 from bugbook.releases.versions import release_of
 
 CONDA, PYPI = "conda-forge", "PyPI"  # the first word of a published build's name
+INSTALLED = "installed"  # the running interpreter's `environment`, the same on every machine
 
 # Of several runs, the first verdict in this order speaks for all. One failure proves a bug, and
 # a run that could not finish keeps the others from proving its absence.
@@ -16,23 +17,24 @@ _WEIGHT = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.CANNOT_RUN, Verdict.AB
 
 
 @dataclass(frozen=True)
-class Result:
-    target: str
-    torch: str  # as the child reported it, or else as it was asked for
-    build: str  # where it came from, such as "conda-forge cpu_mkl_py311h249faf5_100"
-    verdict: Verdict
-    evidence: Evidence
-    symptom: Symptom | None = None
-    detail: str = ""
+class Result(Outcome):
+    """An outcome, with where it came from and how often it was seen."""
+
+    target: str = ""
+    build: str = ""  # such as "conda-forge cpu_mkl_py311h249faf5_100"
     failures: int = 0  # runs that failed in any way
     runs: int = 0  # 0 when the build could not be had
-    stdout: str = ""
-    stderr: str = ""
-    events: tuple[DeviceEvent, ...] = ()
+    package: str = "torch"  # the one that was varied
+    package_version: str = ""  # when that is not torch
+    environment: str = ""  # empty for a published build, and a digest for a --python
+
+    @property
+    def version(self) -> str:
+        return self.torch if self.package == "torch" else self.package_version
 
     @property
     def release(self) -> str:
-        return release_of(self.torch)
+        return release_of(self.torch) if self.package == "torch" else self.package_version
 
     @property
     def flaky(self) -> bool:
@@ -40,38 +42,13 @@ class Result:
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome(
-            self.verdict,
-            self.evidence,
-            self.symptom,
-            self.detail,
-            self.torch,
-            self.stdout,
-            self.stderr,
-            self.events,
-        )
+        """For the notebooks that ask `Workbook.recorded` for it."""
+        return self
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    @classmethod
-    def from_json(cls, table: Mapping[str, Any]) -> "Result":
-        typed = {
-            "verdict": Verdict(table["verdict"]),
-            "evidence": Evidence(table["evidence"]),
-            "symptom": table["symptom"] and Symptom(table["symptom"]),
-            "events": tuple(map(_event, table["events"])),
-        }
-        result = cls(**{**table, **typed})
-        for field in dataclasses.fields(cls):
-            if field.type in (str, int) and type(getattr(result, field.name)) is not field.type:
-                raise TypeError(f"{field.name} has the wrong type")
-        return result
-
-
-def _event(table: Mapping[str, Any]) -> DeviceEvent:
-    shape = {name: tuple(table[name]) for name in ("grid", "block")}
-    return DeviceEvent(**{**table, **shape})
+        table = dataclasses.asdict(self)
+        del table["usage"]  # it differs from run to run
+        return {"target": self.target, "torch": self.torch, "detail": self.detail, **table}
 
 
 def combine(results: Sequence[Result]) -> Result:

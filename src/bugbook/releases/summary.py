@@ -8,14 +8,23 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Literal
 
-from packaging.version import Version
-
-from bugbook.model import Verdict
+from bugbook.core.records import Verdict
 from bugbook.releases.result import Result
 from bugbook.releases.versions import order, parse
 
 _COMPARE = "https://github.com/pytorch/pytorch/compare/v{}...v{}"
-_LAST_MINORS = {(0, 4), (1, 13)}  # after which the major number went up
+# The last patch of each of torch's minor releases, counting from 1.0 and from 2.0.
+_LAST_PATCHES = {
+    1: (1, 0, 0, 1, 0, 1, 0, 1, 1, 1, 2, 0, 1, 1),
+    2: (1, 2, 2, 1, 1, 1, 0, 1, 0, 1, 0, 0, 1, 0, 1, 0),
+}
+_RELEASES = [
+    (major, minor, patch)
+    for major, lasts in _LAST_PATCHES.items()
+    for minor, last in enumerate(lasts)
+    for patch in range(last + 1)
+]
+_NEXT = dict(pairwise([(0, 4, 1), *_RELEASES, (2, len(_LAST_PATCHES[2]), 0)]))
 
 
 @dataclass(frozen=True)
@@ -24,27 +33,33 @@ class Change:
     before: str  # the last release with the old verdict
     after: str  # the first release with the new one
     undecided: tuple[str, ...] = ()  # releases between them that ran to neither verdict
+    package: str = "torch"
 
     @property
     def exact(self) -> bool:
-        """Whether `after` follows `before` directly: the next patch, or the next minor's first."""
-        return not self.undecided and _follows(order(self.before), order(self.after))
+        """Whether it is known that no release came between the two."""
+        before, after = order(self.before), order(self.after)
+        if self.undecided or before.is_prerelease or after.is_prerelease:
+            return False
+        patched = (before.major, before.minor, before.micro + 1)
+        known = _NEXT.get((before.major, before.minor, before.micro))
+        return after.release in (patched, known if self.package == "torch" else patched)
 
     @property
     def link(self) -> str | None:
         """Upstream's commits between the two. A nightly or a source build has no tag."""
-        if order(self.before).is_prerelease or order(self.after).is_prerelease:
+        tagged = not (order(self.before).is_prerelease or order(self.after).is_prerelease)
+        if self.package != "torch" or not tagged:
             return None
         return _COMPARE.format(self.before, self.after)
 
     def __str__(self) -> str:
         if self.exact:
             return f"{self.kind} in {self.after}"
-        gap = (
-            f"no verdict on {', '.join(self.undecided)}"
-            if self.undecided
-            else "releases between them were not run"
-        )
+        known = self.package == "torch" and order(self.before).release in _NEXT
+        gap = f"{'' if known else 'any '}releases between them were not run"
+        if self.undecided:
+            gap = f"no verdict on {', '.join(self.undecided)}"
         return f"{self.kind} after {self.before}, by {self.after} ({gap})"
 
 
@@ -77,8 +92,10 @@ class Summary:
 def summarise(results: Iterable[Result]) -> Summary:
     """`results` are one script's, in any order. A release has the bug if any build of it does."""
     verdicts: dict[str, set[Verdict]] = {}
-    for result in sorted(results, key=lambda result: order(result.torch)):
-        if parse(result.torch):
+    package = "torch"
+    for result in sorted(results, key=lambda result: order(result.version)):
+        package = result.package
+        if parse(result.version):
             verdicts.setdefault(result.release, set()).add(result.verdict)
     releases = list(verdicts)
     has_bug = {
@@ -92,6 +109,7 @@ def summarise(results: Iterable[Result]) -> Summary:
             before,
             after,
             tuple(releases[releases.index(before) + 1 : releases.index(after)]),
+            package,
         )
         for before, after in pairwise(has_bug)
         if has_bug[before] != has_bug[after]
@@ -107,7 +125,7 @@ def summarise(results: Iterable[Result]) -> Summary:
 def group_by_output(results: Iterable[Result]) -> dict[str, list[Result]]:
     """The results that passed, by what they printed, in order of first release."""
     groups: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda result: order(result.torch)):
+    for result in sorted(results, key=lambda result: order(result.version)):
         if result.verdict is Verdict.ABSENT:
             groups.setdefault(result.stdout, []).append(result)
     return groups
@@ -118,13 +136,3 @@ def spans(chosen: Iterable[str], among: Sequence[str]) -> str:
     members = set(chosen)
     runs = [list(run) for inside, run in groupby(among, members.__contains__) if inside]
     return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(run) for run in runs)
-
-
-def _follows(before: Version, after: Version) -> bool:
-    successors = {
-        (before.major, before.minor, before.micro + 1),
-        (before.major, before.minor + 1, 0),
-    }
-    if (before.major, before.minor) in _LAST_MINORS:
-        successors.add((before.major + 1, 0, 0))
-    return after.release in successors and not (before.is_prerelease or after.is_prerelease)

@@ -1,17 +1,17 @@
 """The rows of the matrix, and what they add up to, in words."""
 
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from bugbook.model import Evidence, Verdict
+from bugbook.core.reasons import Reason
+from bugbook.core.records import Evidence, Verdict
+from bugbook.core.targets import Target
 from bugbook.releases.result import Result
 from bugbook.releases.summary import group_by_output, spans, summarise
-from bugbook.releases.targets import Target
 
-HEADER = ("TORCH", "VERDICT", "EVIDENCE", "FAILED", "BUILD", "DETAIL")
+HEADER = ("VERDICT", "EVIDENCE", "FAILED", "BUILD", "DETAIL")
 _SHOWN_LINES = 10
 
 
@@ -19,7 +19,8 @@ def rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
     for result in results:
         failed = f"{result.failures}/{result.runs}" if result.runs else "-"
         detail = "" if result.verdict is Verdict.ABSENT else _printable(result.detail)
-        yield result.torch, result.verdict, result.evidence, failed, result.build or "-", detail
+        version = result.version or "-"
+        yield version, result.verdict, result.evidence, failed, result.build or "-", detail
 
 
 def conclusions(target: Target, results: Sequence[Result]) -> Iterator[str]:
@@ -36,12 +37,20 @@ def conclusions(target: Target, results: Sequence[Result]) -> Iterator[str]:
     if flaky := [result.release for result in results if result.flaky]:
         yield f"Flaky on {spans(flaky, releases)}, so a release that passed may still have the bug."
     real = [result for result in results if result.evidence is Evidence.REAL]
-    if any(re.search("has no CUDA|no GPU is available", result.detail) for result in real):
+    if any(result.reason in (Reason.NO_CUDA, Reason.NO_GPU) for result in real):
         yield "With --dry-gpus N, a CUDA script runs without a GPU."
     yield from _outputs(target, results)
 
 
-def conclusions_as_json(target: Target, results: Sequence[Result]) -> dict[str, Any]:
+def as_json(rows: Sequence[tuple[Target, Sequence[Result]]]) -> dict[str, Any]:
+    return {
+        "format": 1,
+        "results": [result.to_json() for _, row in rows for result in row],
+        "summaries": [_conclusions_as_json(target, row) for target, row in rows],
+    }
+
+
+def _conclusions_as_json(target: Target, results: Sequence[Result]) -> dict[str, Any]:
     summary = summarise(results)
     return {
         "target": target.name,
@@ -52,7 +61,11 @@ def conclusions_as_json(target: Target, results: Sequence[Result]) -> dict[str, 
             for change in summary.changes
         ],
         "outputs": [
-            {"stdout": output, "torch": [member.torch for member in members]}
+            {
+                "stdout": output,
+                "torch": [member.torch for member in members],
+                "versions": [member.version for member in members],
+            }
             for output, members in group_by_output(results).items()
         ],
     }
@@ -63,9 +76,9 @@ def _outputs(target: Target, results: Sequence[Result]) -> Iterator[str]:
     failed = any(result.failures for result in results)
     if failed or not any(groups) or (len(groups) == 1 and not target.checks_nothing):
         return
-    names = [name for name, _ in groupby(result.torch for result in results)]
+    names = [name for name, _ in groupby(result.version for result in results)]
     for output, members in groups.items():
-        yield f"Output on {spans((member.torch for member in members), names)}:"
+        yield f"Output on {spans((member.version for member in members), names)}:"
         lines = output.splitlines() or ["(none)"]
         yield from (f"  {_printable(line)}" for line in lines[:_SHOWN_LINES])
         if len(lines) > _SHOWN_LINES:

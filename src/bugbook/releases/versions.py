@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from packaging.version import InvalidVersion, Version
 
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 
 _NUMBER = r"v?(\d{1,4}(?:\.\d{1,4}){0,2})"
 _SPEC_HELP = "Write 2.1.0,2.5.1 or 1.13..2.14 or all."
@@ -29,35 +29,41 @@ def order(version: str) -> Version:
     return parse(version) or Version("0")
 
 
-def select(spec: str, published: Callable[[], Iterable[str]]) -> list[str]:
+def select(spec: str, published: Callable[[], Iterable[str]], package: str = "torch") -> list[str]:
     """The releases that `spec` names, oldest first.
 
     `published` is asked only when the spec has more than whole versions, and only once the spec is
     known to be well formed. `2.1` stands for every 2.1.x, alone or as the end of a range.
     """
-    items = [_bounds(item.strip()) for item in spec.strip().rstrip(",").split(",")]
-    chosen = {_name(low) for _, low, high in items if low == high and len(low) == 3}
+    texts = [item.strip() for item in spec.strip().rstrip(",").split(",")]
+    # Other packages have versions such as 2.0rc1 and 4.8.1.78.
+    odd = {t for t in texts if package != "torch" and parse(t) and not re.fullmatch(_NUMBER, t)}
+    items = [
+        _bounds(text, _OLDEST if package == "torch" else ()) for text in texts if text not in odd
+    ]
+    chosen = odd | {_name(low) for _, low, high in items if low == high and len(low) == 3}
     ranges = [(text, low, high) for text, low, high in items if low != high or len(low) < 3]
-    known = [order(name).release for name in published()] if ranges else []
+    known = {name: order(name).release for name in published()} if ranges else {}
     for text, low, high in ranges:
-        inside = {_name(v) for v in known if low <= v and v[: len(high)] <= high}
+        inside = {n for n, v in known.items() if low <= (*v, 0, 0) and v[: len(high)] <= high}
         if not inside:
-            span = f" They go from {_name(min(known))} to {_name(max(known))}." if known else ""
-            raise UsageError(f"no release of torch matches {text!r}.{span}")
+            ends = sorted(known, key=order)
+            span = f" They go from {ends[0]} to {ends[-1]}." if known else ""
+            raise UsageError(f"no release of {package} matches {text!r}.{span}")
         chosen |= inside
     return sorted(chosen, key=order)
 
 
-def _bounds(item: str) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
-    """An empty upper bound is no bound."""
+def _bounds(item: str, oldest: tuple[int, ...]) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
+    """An empty bound is no bound."""
     if item.lower() == "all":
-        return item, _OLDEST, ()
+        return item, oldest, ()
     if found := re.fullmatch(_NUMBER, item):
         return item, _numbers(found[1]), _numbers(found[1])
     found = re.fullmatch(rf"(?:{_NUMBER})?\s*\.\.\s*(?:{_NUMBER})?", item)
     if not found or not any(found.groups()):
         raise UsageError(f"{item!r} is not a release or a range of releases. {_SPEC_HELP}")
-    low, high = _numbers(found[1]) or _OLDEST, _numbers(found[2])
+    low, high = _numbers(found[1]) or oldest, _numbers(found[2])
     if low[: len(high)] > high:
         raise UsageError(f"the range {item!r} runs backwards. {_SPEC_HELP}")
     return item, low, high

@@ -6,12 +6,15 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from bugbook.releases import cache
+from bugbook.releases.versions import order
 
 _ONLY_WHEELS = ("--only-binary", "torch,numpy")
 
@@ -20,33 +23,73 @@ class NoWheel(Exception):
     """The index answered, and has nothing that fits."""
 
 
-def versions(python: str) -> list[str]:
-    """The releases with a wheel for this Python. uv has no such query, so pip asks."""
-    query = ["index", "versions", "torch", "--python-version", python, "--only-binary", ":all:"]
-    asked = subprocess.run(
-        [sys.executable, "-m", "pip", *query, "--retries", "1", "--timeout", "15"],
+def versions(package: str, python: str | None = None) -> list[str]:
+    """With `python`, only those with a wheel for it. uv has no such query, so pip asks."""
+    query = ["index", "versions", package, "-vv", "--retries", "1", "--timeout", "15"]
+    query += ["--python-version", python, "--only-binary", ":all:"] if python else []
+    asked = subprocess.run([sys.executable, "-m", "pip", *query], capture_output=True, text=True)
+    if found := re.search(r"^Available versions: (.*)", asked.stdout, re.MULTILINE):
+        return found[1].split(", ")
+    # pip takes an index that it cannot read for an empty one, and says so only in its log.
+    failure = re.search(r"Could not fetch URL \S+: (?!404)(.{0,200})", asked.stdout + asked.stderr)
+    if failure or "No matching distribution" not in asked.stderr:
+        why = failure[1] if failure else asked.stderr.strip().rpartition("\n")[2]
+        raise OSError(f"cannot list the releases of {package}: {why}")
+    return []
+
+
+def download_size(requirements: Sequence[str], python: str) -> int | None:
+    """Resolve without installing. None if the index does not give the sizes."""
+    options = ["--python-version", python, "--python", sys.executable, "--format", "pylock.toml"]
+    with tempfile.TemporaryDirectory(dir=cache.packages_folder()) as scratch:
+        packages = tomllib.loads(_resolve(scratch, requirements, *options))["packages"]
+    sizes = [max(w.get("size", 0) for w in p["wheels"]) for p in packages if p.get("wheels")]
+    return sum(sizes) if all(sizes) else None
+
+
+def add(
+    requirements: Sequence[str],
+    constraints: Sequence[str],
+    present: Mapping[str, str],
+    python: Path,
+    target: Path,
+) -> list[str]:
+    """Install in `target` what `python` lacks of `requirements`. Returns their pinned versions."""
+    with tempfile.TemporaryDirectory(dir=cache.packages_folder()) as scratch:
+        # uv keeps to the versions in its output file wherever it can.
+        pins = (f"{name}=={version}" for name, version in present.items() if name != "torch")
+        Path(scratch, "pins.txt").write_text("\n".join(pins))
+        Path(scratch, "limits.txt").write_text("\n".join(constraints))
+        Path(scratch, "torch.txt").write_text("torch" * ("torch" in present))
+        options = ["--python", str(python), "--no-header", "--no-annotate", "-c", "limits.txt"]
+        if not order(present.get("torch", "0")).is_prerelease:  # which no index would have
+            fitting = _resolve(scratch, requirements, *options, "-o", "pins.txt")
+            Path(scratch, "limits.txt").write_text(fitting)
+        # Again without torch, whose own gigabytes of dependencies are there already.
+        options += ["-o", "pins.txt", "--excludes", "torch.txt"]
+        needed = _resolve(scratch, requirements, *options).splitlines()
+    # A version that was asked for comes from the index, and not from a checkout of that number.
+    there = {f"{name}=={version}" for name, version in present.items()} - set(requirements)
+    if missing := [pin for pin in needed if pin not in there]:
+        print(f"Installing {', '.join(missing)}")
+        install(["--no-deps", "--target", str(target), *missing], python, print)
+    names = {canonicalize_name(Requirement(text).name) for text in requirements}
+    return [pin.partition(" @ ")[0] for pin in needed if Requirement(pin).name in names]
+
+
+def _resolve(scratch: str, requirements: Sequence[str], *options: str) -> str:
+    resolved = subprocess.run(
+        _uv(scratch, "compile", "-", "--quiet", *options, *_ONLY_WHEELS),
+        input="\n".join(requirements),
         capture_output=True,
         text=True,
     )
-    found = re.search(r"^Available versions: (.*)", asked.stdout, re.MULTILINE)
-    return found[1].split(", ") if found else []
-
-
-def download_size(requirements: Sequence[str], python: str) -> int:
-    """Resolve without installing. uv's own cache may hold a part of the total."""
-    options = ["--python-version", python, "--python", sys.executable, "--format", "pylock.toml"]
-    with tempfile.TemporaryDirectory(dir=cache.packages_folder()) as scratch:
-        resolved = subprocess.run(
-            _uv(scratch, "compile", "-", "--quiet", *options, *_ONLY_WHEELS),
-            input="\n".join(requirements),
-            capture_output=True,
-            text=True,
-        )
     if resolved.returncode:
         complaint = " ".join(resolved.stderr.split())
+        if refusal := re.search(r"40[13] (Unauthorized|Forbidden)", complaint):
+            raise OSError(f"the package index refused the request: {refusal[0]}")
         raise NoWheel(complaint) if "No solution found" in complaint else OSError(complaint)
-    packages = tomllib.loads(resolved.stdout)["packages"]
-    return sum(max(w.get("size", 0) for w in p["wheels"]) for p in packages if p.get("wheels"))
+    return Path(scratch, "pins.txt").read_text() if "-o" in options else resolved.stdout
 
 
 def install(requirements: Sequence[str], python: Path, on_line: Callable[[str], object]) -> None:

@@ -1,1 +1,1 @@
-"""What a notebook shows, and the site that is made from the notebooks."""
+"""What a notebook calls: `Workbook`, and its cards and plots."""

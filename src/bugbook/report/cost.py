@@ -8,12 +8,12 @@ from typing import Any
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from bugbook import drawing, markup
-from bugbook.drawing import Picture
+from bugbook.core import markup
+from bugbook.core.records import Evidence
 from bugbook.measure import units
 from bugbook.measure.sweep import Point
-from bugbook.model import Evidence
-from bugbook.report import display
+from bugbook.report import display, drawing
+from bugbook.report.drawing import Picture
 
 # A candidate's first word is its role, which looks the same in every notebook. Hollow markers of
 # different sizes stay visible where curves coincide.

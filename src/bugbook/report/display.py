@@ -6,9 +6,9 @@ both, and what describes this machine goes out as Markdown alone.
 
 from IPython.display import display
 
-from bugbook import markup
-from bugbook.model import Outcome, Verdict
-from bugbook.releases.batch import KEPT_CHARACTERS, trim
+from bugbook.core import markup
+from bugbook.core.records import Outcome, Usage, Verdict
+from bugbook.measure import units
 
 _MEANINGS = {
     Verdict.REPRODUCED: "it failed as the bug does",
@@ -39,25 +39,33 @@ def describe(outcome: Outcome, where: str, *, only_prints: bool = False) -> str:
         printed = outcome.detail
     elif outcome.verdict is not Verdict.ABSENT and outcome.detail not in printed:
         # A signal or a timeout does not name itself. Its detail repeats the last words printed.
-        printed = printed.removesuffix(outcome.detail.partition(": ")[2]).rstrip()
+        printed = printed.removesuffix(outcome.message).rstrip()
         printed = f"{printed}\n{outcome.detail}".strip()
     if printed:
-        lines.append(markup.fence(trim(printed, KEPT_CHARACTERS, "\n")))
+        lines.append(markup.fence(markup.trim(printed)))
     return "\n\n".join(lines)
 
 
-def brief(outcome: Outcome) -> str:
+def brief(outcome: Outcome, *, only_prints: bool = False) -> str:
+    if only_prints and outcome.verdict is Verdict.ABSENT:
+        return f"It ran to the end (evidence: {outcome.evidence})"
     verdict = f"**{outcome.verdict}** (evidence: {outcome.evidence})"
     if outcome.verdict is Verdict.CANNOT_RUN:
-        return f"{verdict}: {markup.escape(headline(outcome))}"
+        return f"{verdict}: {markup.escape(outcome.headline)}"
     return verdict
+
+
+def usage(used: Usage, where: str) -> str:
+    grown = units.size(used.peak_bytes - used.import_bytes)
+    rows = [
+        ("Time", units.duration(used.seconds), units.duration(used.import_seconds)),
+        ("Peak resident memory", f"{grown} more", units.size(used.import_bytes)),
+    ]
+    if used.gpu_bytes is not None:
+        rows.append(("Peak tensor memory on the GPU", units.size(used.gpu_bytes), ""))
+    table = markup.table(["Cost", "The repro itself", "Importing torch, before it"], rows)
+    return f"{table}\n\nFrom the same run, in a fresh process ({where})."
 
 
 def dry_gpus(count: int) -> str:
     return f"{count} dry GPU{'s' * (count > 1)}"
-
-
-def headline(outcome: Outcome) -> str:
-    """The reason for `cannot-run` without the error that it was read from."""
-    cannot_run = outcome.verdict is Verdict.CANNOT_RUN
-    return outcome.detail.partition(" (")[0] if cannot_run else outcome.detail

@@ -4,12 +4,12 @@ import math
 
 from matplotlib.patches import Patch
 
-from bugbook import drawing, markup
-from bugbook.drawing import Picture
-from bugbook.model import Verdict
+from bugbook.core import markup
+from bugbook.core.records import Verdict
 from bugbook.releases.history import Record
 from bugbook.releases.summary import spans
-from bugbook.report import display
+from bugbook.report import drawing
+from bugbook.report.drawing import Picture
 
 _PER_ROW = 13
 _LOOKS = {
@@ -39,10 +39,13 @@ def draw(record: Record) -> Picture:
             if verdict in {result.verdict for result in results}
         ]
         figure.legend(handles=legend, loc="outside upper left", ncols=4)
+        whose = "" if record.package == "torch" else f" of {record.package}"
+        if whose:
+            figure.suptitle(f"Releases{whose}", x=0.99, ha="right", size=11)
         evidence = ", ".join(sorted({result.evidence for result in results}))
         return drawing.finish(
             figure,
-            f"the verdict on each of {len(results)} releases",
+            f"the verdict on each of {len(results)} releases{whose}",
             f"Evidence: {evidence}. {record.script}, recorded by bugbook matrix on {record.date}.",
         )
 
@@ -50,7 +53,7 @@ def draw(record: Record) -> Picture:
 def describe(record: Record) -> str:
     """The strip in words, with the reason for every cell that has no verdict."""
     summary = record.summary
-    sentence = markup.escape(str(summary))
+    sentence = markup.escape(record.affected)
     lines = [f"**{sentence[0].upper()}{sentence[1:]}.**", ""]
     for change in summary.changes:
         if change.link:
@@ -59,7 +62,7 @@ def describe(record: Record) -> str:
     reasons: dict[str, list[str]] = {}
     for result in record.results:
         if result.release in summary.undecided:
-            reason = display.headline(result.outcome)
+            reason = result.headline
             reasons.setdefault(f"{result.verdict}: {reason}", []).append(result.release)
     every = [result.release for result in record.results]
     for reason, releases in reasons.items():

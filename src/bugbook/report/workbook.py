@@ -1,40 +1,39 @@
 """The object through which a notebook runs its repro, shows its sources and measures its fix."""
 
-import ast
+import dataclasses
+import importlib.metadata
+import platform
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import torch
-from IPython.core.getipython import get_ipython
 from IPython.display import display as display_object
 
-from bugbook import catalog, hunt, markup, parameters
-from bugbook.errors import UsageError
-from bugbook.isolate.dry import run_script_dry
-from bugbook.isolate.script import run_script
+from bugbook.core import catalog, markup, parameters, privacy, targets
+from bugbook.core.errors import UsageError
+from bugbook.core.records import Evidence, Outcome, Repro, Verdict
+from bugbook.core.targets import Target
+from bugbook.hunt.sweep.sweeping import sweep as sweep_operators
+from bugbook.isolate.runner import Runner
 from bugbook.isolate.verdict import judge_error
 from bugbook.measure.machine import Machine
 from bugbook.measure.sweep import SMALLEST_BYTES, Candidates, sizes_up_to, sweep
-from bugbook.model import Evidence, Outcome, Signature, Verdict
 from bugbook.ops import route
-from bugbook.releases import history
+from bugbook.releases import history, text
+from bugbook.releases.job import environment_of
 from bugbook.releases.result import Result
-from bugbook.releases.targets import read_script, resolve
-from bugbook.report import display, sources, strip
+from bugbook.report import caveats, display, injected, sources, strip
 from bugbook.report.cost import Cost
 
-_DECIDED = (Verdict.REPRODUCED, Verdict.ABSENT)
+_DRY_VALUES_BYTES = 10**9  # a card runs the repro unasked, so it must stay light
 
 
 def choose_machine(**given: object) -> tuple[parameters.Parameters, Machine]:
     """Check a notebook's parameters, those that papermill injected under a wrong name included."""
-    shell = get_ipython()
-    for cell in shell.user_ns["In"] if shell else ():
-        if cell.startswith("# Parameters\n"):
-            names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
-            parameters.check_names(name.id for name in names if isinstance(name.ctx, ast.Store))
+    injected.check_names()
     checked = parameters.parse(given)
     machine = Machine.choose(checked.device)
     machine.largest_input(checked.max_mib)  # refuse now, not after the slow cells
@@ -42,12 +41,20 @@ def choose_machine(**given: object) -> tuple[parameters.Parameters, Machine]:
 
 
 class Workbook:
-    def __init__(self, bug: str | Path, **given: object) -> None:
-        """`bug` is an id from the catalog, or the Path of a report's folder."""
-        self.bug = catalog.load(bug) if isinstance(bug, Path) else catalog.find(bug)
+    """docs/workbooks.md describes each method."""
+
+    def __init__(self, bug: str | Path, *, timeout: float | None = None, **given: object) -> None:
+        """`bug` is an id in the workbook, or the path of a bug's folder."""
+        is_folder = isinstance(bug, Path) or bug in (".", "..") or "/" in bug
+        self.bug = (
+            catalog.load(Path(bug).resolve()) if is_folder else catalog.current().find(str(bug))
+        )
         self.parameters, self.machine = choose_machine(**given)
-        self.dry_outcome = cache(self._run_dry)
-        self._history = history.load(self.bug.folder)
+        self._timeout = timeout
+        self._outcomes: dict[int, Outcome] = {}  # by the number of dry GPUs
+        self._catalog = catalog.around(self.bug.folder)
+        if self._catalog and not self._catalog.built_in:  # for its fix and its helper modules
+            sys.path += {str(self.bug.folder), str(self._catalog.folder)} - set(sys.path)
 
     @cached_property
     def device(self) -> torch.device:
@@ -58,71 +65,146 @@ class Workbook:
 
     # The repro
 
-    @cached_property
+    @property
     def outcome(self) -> Outcome:
         """What the repro does on the installed torch, in a child process."""
-        env = self.machine.child_environment()
-        return run_script(read_script(self.bug.repro), self.bug.signature, Evidence.REAL, env=env)
+        return self.dry_outcome(0)
 
-    def _run_dry(self, gpus: int) -> Outcome:
-        return run_script_dry(read_script(self.bug.repro), self.bug.signature, gpus)
+    def dry_outcome(self, gpus: int) -> Outcome:
+        if gpus not in self._outcomes:
+            self._outcomes[gpus] = self._run(self._target, gpus)
+        return self._outcomes[gpus]
 
     def card(self) -> None:
-        bug, machine, records = self.bug, self.machine, {"repro": _record(self.outcome)}
+        bug, machine, outcome = self.bug, self.machine, self.outcome
+        record, warnings = history.current(self._target), caveats.of(self._target, outcome)
+        affected = bug.affected or (record.affected if record and record.summary.affected else "")
+        outdated = not record and "repro.py" in history.load(bug.folder)
         trouble = machine.trouble and f" ({machine.trouble})"
         rows = {
             "Fault": markup.escape(bug.fault),
             "Upstream": ", ".join(markup.link(*link) for link in bug.links.items()),
-            "Affected": markup.escape(bug.affected),
-            "This machine": markup.escape(f"{machine.name}{trouble}, torch {torch.__version__}"),
-            "The repro here": display.brief(self.outcome),
+            "Affected": markup.escape(affected),
+            "History": "out of date, so the verdict is not checked against it" * outdated,
+            "This machine": markup.escape(f"{machine.name}{trouble}, {self._versions()}"),
+            "The repro here": display.brief(outcome, only_prints=self._target.only_prints),
         }
-        if bug.gpus and self.outcome.verdict is Verdict.CANNOT_RUN:
+        stored = {"repro": self._stored(outcome), "why": outcome.reason and outcome.headline}
+        if bug.gpus and outcome.verdict is Verdict.CANNOT_RUN:
             dry = self.dry_outcome(bug.gpus)
             rows[f"The repro on {display.dry_gpus(bug.gpus)}"] = display.brief(dry)
-            records["dry_repro"] = _record(dry)
+            stored["dry_repro"] = self._stored(dry)
+        table = markup.table(["Bug", f"`{bug.id}`"], [row for row in rows.items() if row[1]])
         display.note(
-            markup.table(["Bug", f"`{bug.id}`"], [row for row in rows.items() if row[1]]),
-            bug={"title": bug.title, "fault": bug.fault, "affected": bug.affected},
+            "\n\n".join([*(f"**{warning}**" for warning in warnings), table]),
+            # The site's index shows `fault` beside the verdict, where a warning belongs too.
+            bug={
+                "title": bug.title,
+                "fault": " ".join(warnings) or bug.fault,
+                "affected": affected,
+            },
             hardware=machine.name,
             device=str(machine.device),
-            **records,
+            **stored,
         )
+        self._check_history()
 
     def show_repro(self, script: str = "repro.py") -> None:
-        source = read_script(self.bug.folder / script)
+        source = targets.read_script(self.bug.folder / script)
         display.fixed(markup.fence(source, "python"), source)
 
     def run_repro(self, *, dry_gpus: int = 0) -> None:
-        """Show the verdict. Where history.json knows this release, the two must agree."""
-        if dry_gpus:
-            outcome, where = self.dry_outcome(dry_gpus), display.dry_gpus(dry_gpus)
-        else:
-            outcome, where = self.outcome, self.machine.real.name
-            could_run = len(self.machine.real.gpus) >= self.bug.gpus
-            assert could_run or outcome.verdict is Verdict.CANNOT_RUN, outcome
-        display.note(
-            display.describe(outcome, markup.escape(f"torch {torch.__version__}, {where}")),
-            **({"dry_repro": _record(outcome)} if dry_gpus else {}),
-        )
-        fresh = self._history and "repro.py" not in history.stale(self.bug.folder)
-        known = self._history.on(torch.__version__) if self._history and fresh else None
-        if known and known.verdict in _DECIDED and outcome.verdict is not Verdict.CANNOT_RUN:
-            assert outcome.verdict is known.verdict or known.flaky, (
-                f"history.json has {known.verdict} for {known.release}, "
-                f"but here the repro is {outcome.verdict}: {outcome.detail}"
-            )
+        outcome = self.dry_outcome(dry_gpus)
+        parts = [self._describe(self._target, outcome, self._where(dry_gpus))]
+        needed, present = self.bug.gpus, len(self.machine.real.gpus)
+        if not dry_gpus and outcome.verdict is Verdict.CANNOT_RUN and needed > present:
+            parts.append(f"It needs {needed} GPU{'s' * (needed > 1)}; this run had {present}.")
+        stored = {"dry_repro" if dry_gpus else "repro": self._stored(outcome)}
+        display.note("\n\n".join([*parts, *caveats.of(self._target, outcome)]), **stored)
+        self._check_history()
 
     def run_script(self, script: str) -> Outcome:
         """Run another script from the bug's folder, and show what it printed."""
-        source, env = read_script(self.bug.folder / script), self.machine.child_environment()
-        outcome = run_script(source, Signature(), Evidence.REAL, env=env)
-        display.note(self._describe(script, outcome, markup.escape(f"torch {torch.__version__}")))
+        target = self._script(script)
+        outcome = self._run(target)
+        display.note(self._describe(target, outcome, self._where()))
         return outcome
 
-    def _describe(self, script: str, outcome: Outcome, where: str) -> str:
-        only_prints = resolve(str(self.bug.folder / script)).checks_nothing
-        return display.describe(outcome, where, only_prints=only_prints)
+    def run_fix(self) -> None:
+        """The repro must not fail with fix.py's functions in the places that bug.toml names."""
+        dry_gpus = self.bug.gpus * (self.outcome.verdict is Verdict.CANNOT_RUN)
+        outcome = self._run(self._target.with_fix(), dry_gpus)
+        where = f"{self._where(dry_gpus)}, with fix.py in place of {', '.join(self.bug.replaces)}"
+        display.note(self._describe(self._target, outcome, where))
+        lacks_a_gpu = outcome.verdict is Verdict.CANNOT_RUN and dry_gpus
+        assert outcome.verdict is Verdict.ABSENT or lacks_a_gpu, f"with the fix: {outcome.detail}"
+
+    def usage(self) -> None:
+        """The repro's own time and memory, where it ran to an end of its own."""
+        if self.outcome.usage and not self.outcome.reason:
+            table = display.usage(self.outcome.usage, markup.escape(self._where()))
+            display.note(table, usage=dataclasses.asdict(self.outcome.usage))
+
+    def environment(self) -> None:
+        rows = {
+            "torch": f"{torch.__version__}, commit {torch.version.git_version[:10]}",
+            "CUDA in the build": torch.version.cuda or "none",
+            "Python": platform.python_version(),
+            "System": f"{platform.system()} {platform.machine()}, {' '.join(platform.libc_ver())}",
+            "Device": self.machine.name,
+            "CPU instructions": torch.backends.cpu.get_cpu_capability(),
+        }
+        self.table(["Part", "In this run"], [(k, markup.escape(v)) for k, v in rows.items()])
+
+    @cached_property
+    def _target(self) -> Target:
+        return self._script("repro.py")
+
+    def _script(self, name: str) -> Target:
+        return targets.resolve(str(self.bug.folder / name), seconds=self._timeout)
+
+    def _run(self, repro: Repro, dry_gpus: int = 0) -> Outcome:
+        env = self.machine.child_environment()
+        runner = Runner(dry_gpus=dry_gpus, values_bytes=_DRY_VALUES_BYTES, env=env)
+        return privacy.scrub_outcome(runner.run(repro), repro.source)
+
+    def _describe(self, target: Target, outcome: Outcome, where: str) -> str:
+        return display.describe(outcome, markup.escape(where), only_prints=target.only_prints)
+
+    def _where(self, dry_gpus: int = 0) -> str:
+        hardware = display.dry_gpus(dry_gpus) if dry_gpus else self.machine.real.name
+        return f"{self._versions()}, {hardware}"
+
+    def _versions(self) -> str:
+        record = history.current(self._target)
+        packages = dict.fromkeys([record.package if record else "torch", "torch"])
+        return ", ".join(f"{name} {_installed(name) or 'missing'}" for name in packages)
+
+    def _stored(self, outcome: Outcome) -> dict[str, object]:
+        unchecked = self._target.only_prints and outcome.verdict is Verdict.ABSENT
+        return {
+            **{name: getattr(outcome, name) for name in ("verdict", "evidence", "symptom")},
+            "detail": "it ran to the end, but asserts nothing" if unchecked else outcome.detail,
+            "torch": outcome.torch or None,
+        }
+
+    def _check_history(self) -> None:
+        """Where history.json knows this release, every verdict so far must agree with it."""
+        if not (record := history.current(self._target)):
+            return
+        version = _installed(record.package)
+        options = f" --package {record.package}" * (record.package != "torch")
+        options += f" --dry-gpus {record.dry_gpus}" * bool(record.dry_gpus)
+        for dry_gpus, outcome in self._outcomes.items():
+            # A script that picks its own device may have run on another one for the record.
+            if self._target.looks_for_a_gpu and not (dry_gpus and record.dry_gpus):
+                continue
+            known = record.contradicted_by(outcome.verdict, version, environment_of(sys.executable))
+            assert not known, (
+                f"history.json has {known.verdict} for {known.release}, but on {record.package} "
+                f"{version} here the repro is {outcome.verdict}: {outcome.detail}. "
+                f"If that is now right, run `bugbook matrix {self.bug.id} --record{options}`."
+            )
 
     # The reenactment
 
@@ -132,25 +214,24 @@ class Workbook:
         try:
             yield
         except Exception as error:
-            verdict, symptom, detail = judge_error(
-                type(error).__name__, str(error), self.bug.reenactment
-            )
-            if verdict is not Verdict.REPRODUCED:
+            outcome = judge_error(type(error).__name__, str(error), self.bug.reenactment)
+            if outcome.verdict is not Verdict.REPRODUCED:
                 raise
-            self._show_reenacted(Outcome(verdict, Evidence.REENACTED, symptom, detail))
+            self._show_reenacted(outcome)
         else:
             raise AssertionError("the reenactment did not fail")
 
     def reenact_in_child(self, source: str) -> None:
         """For a reenactment that takes its process down."""
-        env = self.machine.child_environment()
-        outcome = run_script(source, self.bug.reenactment, Evidence.REENACTED, env=env)
+        repro = dataclasses.replace(self._target, source=source, signature=self.bug.reenactment)
+        outcome = self._run(repro)
         assert outcome.verdict is Verdict.REPRODUCED, f"{outcome.verdict}: {outcome.detail}"
         self._show_reenacted(outcome)
 
     def _show_reenacted(self, outcome: Outcome) -> None:
-        where = "our faulty version, not PyTorch"
-        display.note(display.describe(outcome, where), reenactment=_record(outcome))
+        outcome = dataclasses.replace(outcome, evidence=Evidence.REENACTED)
+        words = display.describe(outcome, "our faulty version, not PyTorch")
+        display.note(words, reenactment=self._stored(outcome))
 
     # The sources
 
@@ -168,7 +249,10 @@ class Workbook:
         display.fixed(markup.fence(f"{header}\n{changes}", "diff"), changes)
 
     def _place(self, file: str) -> str:
-        return f"src/bugbook/bugs/{self.bug.id}/{file}"
+        if not self._catalog:
+            return file
+        place = (self.bug.folder / file).relative_to(self._catalog.folder)
+        return f"src/bugbook/{place}" if self._catalog.built_in else str(place)
 
     # The cost
 
@@ -206,9 +290,20 @@ class Workbook:
     # The releases
 
     def releases(self, script: str = "repro.py") -> None:
-        record = self._record_of(script)
-        display_object(strip.draw(record))
-        display.fixed(strip.describe(record))
+        target = self._script(script)
+        if not (record := history.current(target)):
+            display.note(
+                f"There is no release strip for {markup.escape(script)}, because "
+                f"{history.stale(self.bug.folder).get(script, 'it has not been recorded')}. "
+                "`bugbook matrix FOLDER --torch SPEC --record` records one."
+            )
+        elif target.only_prints and not record.summary.affected:
+            # A strip of ticks would call it free of the bug. What it printed is the evidence.
+            lines = text.conclusions(target, record.results)
+            display.note(markup.fence("\n".join(lines) or "No release gave a verdict."))
+        else:
+            display_object(strip.draw(record))
+            display.fixed(strip.describe(record))
 
     def recorded(self, version: str, script: str = "repro.py") -> Result:
         result = self._record_of(script).on(version)
@@ -217,24 +312,23 @@ class Workbook:
         return result
 
     def show_recorded(self, version: str, script: str = "repro.py") -> None:
-        result = self.recorded(version, script)
-        where = markup.escape(f"torch {result.torch}, recorded on {self._record_of(script).date}")
-        display.fixed(self._describe(script, result.outcome, where))
+        result, date = self.recorded(version, script), self._record_of(script).date
+        where = f"{result.package} {result.version}, recorded on {date}"
+        display.fixed(self._describe(self._script(script), result, where))
 
     def _record_of(self, script: str) -> history.Record:
-        reason = history.stale(self.bug.folder).get(script)
-        if reason or not self._history:
+        if reason := history.stale(self.bug.folder).get(script):
             raise UsageError(f"{script}: {reason}. Run `bugbook matrix --record` on it.")
-        return self._history.records[script]
+        return history.load(self.bug.folder)[script]
 
     # Today
 
     @staticmethod
     def hunt(detector: str, ops: Sequence[str]) -> set[str]:
         """Run a detector live, never on a real GPU. Returns the operators with findings."""
-        report = hunt.sweep(detector, ops)
-        display.note(report._repr_markdown_())
-        return {finding.op for finding in report}
+        findings = sweep_operators(detector, ops)
+        display.note(findings._repr_markdown_())
+        return {finding.op for finding in findings}
 
     @staticmethod
     def note(markdown: str) -> None:
@@ -247,8 +341,9 @@ class Workbook:
         display.note(markup.table(header, rows))
 
 
-def _record(outcome: Outcome) -> dict[str, object]:
-    return {
-        name: getattr(outcome, name)
-        for name in ("verdict", "evidence", "symptom", "detail", "torch")
-    }
+def _installed(package: str) -> str:
+    if package == "torch":
+        return str(torch.__version__)
+    with suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(package)
+    return ""

@@ -1,1 +1,1 @@
-"""Turn a reader's own bug into a report folder, and a report into a draft for upstream."""
+"""Kept for the notebooks that import `bugbook.reporting.notebook`."""

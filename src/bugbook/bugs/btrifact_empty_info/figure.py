@@ -3,8 +3,8 @@
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from bugbook import drawing
-from bugbook.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, box, label
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, box, label
 
 _SHOWN = 4
 _STAGES = (2.55, 5.75, 8.95)

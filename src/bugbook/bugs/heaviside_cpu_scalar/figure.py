@@ -6,10 +6,10 @@ import torch
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from bugbook import drawing
 from bugbook.bugs.heaviside_cpu_scalar.launcher import launch
-from bugbook.drawing import GREY, RIGHT, WRONG, Picture, arrow, box
 from bugbook.ops.arguments import Operand
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, WRONG, Picture, arrow, box
 
 
 def routes(scalar: Tensor, *, faulty: Sequence[Operand], fix: Sequence[Operand]) -> Picture:

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor
 
-from bugbook import drawing
-from bugbook.drawing import GREY, RIGHT, WRONG, Picture
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, WRONG, Picture
 
 
 def gradients(exponents: Tensor, *, faulty: Tensor, fix: Tensor) -> Picture:

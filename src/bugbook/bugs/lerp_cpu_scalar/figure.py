@@ -1,8 +1,8 @@
 """How far a CPU scalar gets, from each position."""
 
-from bugbook import drawing
-from bugbook.drawing import GREY, RIGHT, WRONG, Picture, arrow, box, label
 from bugbook.releases.result import Result
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, WRONG, Picture, arrow, box, label
 
 # The stage at which the scalar's way ends: its place and name, what happens, and the colour.
 _ENDS = {

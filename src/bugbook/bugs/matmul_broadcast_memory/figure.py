@@ -4,8 +4,8 @@ import itertools
 
 from torch import Tensor
 
-from bugbook import drawing
-from bugbook.drawing import RIGHT, TORCH, WRONG, Picture
+from bugbook.report import drawing
+from bugbook.report.drawing import RIGHT, TORCH, WRONG, Picture
 
 
 def addresses(*, expanded: Tensor, faulty: Tensor, fix: Tensor) -> Picture:

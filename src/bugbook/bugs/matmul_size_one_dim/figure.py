@@ -4,9 +4,9 @@ import math
 
 from matplotlib.axes import Axes
 
-from bugbook import drawing
-from bugbook.drawing import GREY, RIGHT, TORCH, WRONG, Picture, box, label
 from bugbook.measure.operators import Product
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, box, label
 
 
 def weight_passes(*, faulty: Product, fix: Product) -> Picture:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from bugbook import drawing
 from bugbook.bugs.mean_split_reduction.pieces import Piece
-from bugbook.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, box, label
 from bugbook.measure import units
 from bugbook.releases.result import Result
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, box, label
 
 _MARGIN = 0.62  # in piece widths
 

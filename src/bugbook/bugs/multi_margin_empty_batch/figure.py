@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from bugbook import drawing
-from bugbook.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, box, label
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, box, label
 
 
 def shrinking_batch(

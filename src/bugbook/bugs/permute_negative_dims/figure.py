@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bugbook import drawing
-from bugbook.drawing import GREY, RIGHT, TORCH, WRONG, Picture, box, label
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, box, label
 
 _MARGIN = 1.0  # in word widths
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from bugbook import drawing
-from bugbook.drawing import GREY, RIGHT, WRONG, Picture, arrow, box
 from bugbook.releases.result import Result
+from bugbook.report import drawing
+from bugbook.report.drawing import GREY, RIGHT, WRONG, Picture, arrow, box
 
 _LANES = {0: 3.15, 1: 0.95}
 

@@ -1,22 +1,39 @@
-"""The detectors. Each turns one valid call into cases, and knows no operator by name."""
+"""The detectors, a file each. One turns a valid call into cases, and knows no operator by name.
 
-from collections.abc import Callable, Iterator
+Its module has `cases(call, place, memory_bytes)`, which runs nothing until a case is probed, and
+`TRAITS`, a literal dict of any of `Detector`'s other fields.
+"""
 
-from bugbook.hunt.calls import Call
-from bugbook.hunt.detectors import (
-    cpu_scalar,
-    large_index,
-    negative_dim,
-    unwritten_output,
-    wrong_device,
-)
-from bugbook.hunt.detectors.case import Case
+import ast
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-# Given a call, a place and a memory budget. They run nothing until a case is probed.
-CASES: dict[str, Callable[[Call, str, int], Iterator[Case]]] = {
-    "wrong-device": wrong_device.cases,
-    "large-index": large_index.cases,
-    "cpu-scalar": cpu_scalar.cases,
-    "negative-dim": negative_dim.cases,
-    "unwritten-output": unwritten_output.cases,
-}
+
+@dataclass(frozen=True)
+class Detector:
+    name: str
+    gpus: int = 0  # that it needs, real or dry
+    also_on_dry_gpus: bool = False  # beside the CPU, since its fault shows in host code
+    large: bool = False  # it takes gigabytes, so it runs alone and only when asked for
+    examples: int | None = None  # to take from each operator; by default, all
+
+    @property
+    def cases(self) -> Any:
+        return importlib.import_module(f"{__name__}.{self.name.replace('-', '_')}").cases
+
+
+def _read(path: Path) -> Detector:
+    """Without importing it, because the process that plans a hunt has no use for torch."""
+    statements = ast.parse(path.read_bytes()).body
+    traits = (
+        ast.literal_eval(statement.value)
+        for statement in statements
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "TRAITS"
+    )
+    return Detector(path.stem.replace("_", "-"), **next(traits, {}))
+
+
+_FOUND = map(_read, Path(__file__).parent.glob("[a-z]*.py"))
+DETECTORS = {found.name: found for found in sorted(_FOUND, key=lambda d: (-d.gpus, d.name))}

@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from bugbook.hunt.calls import Call
-from bugbook.hunt.detectors.case import (
+from bugbook.hunt.cases import DRY
+from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.case import (
     Case,
     DoesNotApply,
     Wrong,
@@ -17,9 +18,9 @@ from bugbook.hunt.detectors.case import (
     require_example,
     screen,
 )
-from bugbook.hunt.errors import is_device_fault
-from bugbook.hunt.plan import DRY
+from bugbook.hunt.cases.errors import is_device_fault
 
+TRAITS = {"gpus": 1}
 # The scalar may be converted, and the arithmetic ordered, differently on the host.
 _TOLERANCE = {"rtol": 1e-2, "atol": 1e-3}
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bugbook.host import MIB
-from bugbook.hunt.calls import Call
-from bugbook.hunt.detectors.case import (
+from bugbook.core.host import MIB
+from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.case import (
     CannotRun,
     Case,
     DoesNotApply,
@@ -24,9 +24,10 @@ from bugbook.hunt.detectors.case import (
     runs,
     screening,
 )
-from bugbook.hunt.errors import is_device_fault
-from bugbook.hunt.literals import tensor_literal
+from bugbook.hunt.cases.errors import is_device_fault
+from bugbook.hunt.cases.literals import tensor_literal
 
+TRAITS = {"large": True, "examples": 2}
 LIMIT = 2**31
 PIECES = 16
 _PERIOD = 101  # a prime: an offset that wraps at a power of two lands on another value

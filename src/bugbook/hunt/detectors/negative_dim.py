@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from bugbook.hunt.calls import Call, Slot
-from bugbook.hunt.detectors.case import (
+from bugbook.hunt.cases.calls import Call, Slot
+from bugbook.hunt.cases.case import (
     CannotRun,
     Case,
     DoesNotApply,
@@ -20,9 +20,9 @@ from bugbook.hunt.detectors.case import (
     runs,
     screen,
 )
-from bugbook.hunt.detectors.dim_arguments import dim_arguments
-from bugbook.hunt.errors import headline, is_device_fault, is_internal
-from bugbook.hunt.literals import Name, literal
+from bugbook.hunt.cases.dim_arguments import dim_arguments
+from bugbook.hunt.cases.errors import headline, is_device_fault, is_internal
+from bugbook.hunt.cases.literals import Name, literal
 
 Dims = int | Sequence[int]
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from bugbook.hunt.calls import Call
-from bugbook.hunt.detectors.case import (
+from bugbook.hunt.cases import DRY
+from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.case import (
     CannotRun,
     Case,
     DoesNotApply,
@@ -23,9 +24,10 @@ from bugbook.hunt.detectors.case import (
     runs,
     screen,
 )
-from bugbook.hunt.plan import DRY
 from bugbook.isolate.dry import counters
 
+# A sweep's dry GPUs have no values, but a write that never happens shows there.
+TRAITS = {"also_on_dry_gpus": True}
 MARKS = (0x00, 0xFF)  # read as 0, and as NaN or -1
 _M_PERTURB = -6
 _MARKED_GPU_BYTES = 2**18

@@ -8,8 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bugbook.hunt.calls import Call
-from bugbook.hunt.detectors.case import (
+from bugbook.hunt.cases import DRY
+from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.case import (
     CannotRun,
     Case,
     DoesNotApply,
@@ -17,11 +18,11 @@ from bugbook.hunt.detectors.case import (
     require_example,
     screen,
 )
+from bugbook.hunt.cases.errors import is_device_fault, is_internal
 from bugbook.hunt.detectors.cpu_scalar import with_cpu_scalars
-from bugbook.hunt.errors import is_device_fault, is_internal
-from bugbook.hunt.plan import DRY
 from bugbook.isolate.dry import counters
 
+TRAITS = {"gpus": 2}
 CURRENT, OTHER = "cuda:0", "cuda:1"
 
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from bugbook.errors import UsageError
+from bugbook.core.errors import UsageError
 from bugbook.isolate.dry.record import Record, read_record
 from bugbook.isolate.dry.runtime import environment
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from bugbook.model import DeviceEvent
+from bugbook.core.records import DeviceEvent
 
 _EVENTS = ("allocate", "copy", "set", "launch")
 _NAME_LENGTH = 200

@@ -15,10 +15,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
-from bugbook import host
-from bugbook.errors import UsageError
+from bugbook.core import host
+from bugbook.core.errors import UsageError
 from bugbook.isolate.process import OUTSIDE
 
 MAX_GPUS = 16  # as in dry.h
@@ -54,6 +52,11 @@ def obstacle(python: Path | None = None) -> str | None:
     return None
 
 
+def check_count(gpus: int) -> None:
+    if not 1 <= gpus <= MAX_GPUS:
+        raise UsageError(f"the number of dry GPUs must be from 1 to {MAX_GPUS}, not {gpus}.")
+
+
 def active() -> bool:
     """Whether this process's GPUs are dry ones."""
     return OUTSIDE in os.environ
@@ -70,15 +73,14 @@ def environment(
     *,
     values: bool = True,
     gpu_bytes: int = DEFAULT_GPU_BYTES,
-    host_bytes: int | None = None,
+    budget: int | None = None,
 ) -> dict[str, str]:
     """The variables that give a new process of `python` dry GPUs, and hide every real one.
 
     Without `values`, or on a release before 2.11, nothing computes in the kernels' place.
-    `host_bytes` is all the memory that the process may take: by default, what is free.
+    `budget` is the host's memory for values, unless the user has set one.
     """
-    if not 1 <= gpus <= MAX_GPUS:
-        raise UsageError(f"the number of dry GPUs must be from 1 to {MAX_GPUS}, not {gpus}.")
+    check_count(gpus)
     if platform.system() != "Linux":
         raise Unavailable(f"dry GPUs need Linux, and this is {platform.system()}")
     cuda, release = _versions(str(python or sys.executable))
@@ -100,7 +102,7 @@ def environment(
     if values and release >= _FIRST_TO_COMPUTE:
         env |= {
             "BUGBOOK_DRY_SITE": str(_HERE / "site"),
-            "BUGBOOK_DRY_BUDGET": str(_budget(host_bytes or host.free_memory())),
+            "BUGBOOK_DRY_BUDGET": str(_budget(budget or share_for_values(host.free_memory()))),
             # The autotuners' choices here rest on no timing, so a real GPU must not find them.
             "TRITON_CACHE_DIR": str(folder.parent / "triton"),
             "TORCHINDUCTOR_CACHE_DIR": str(folder.parent / "inductor"),
@@ -124,11 +126,14 @@ def sweep_environment(gpus: int) -> dict[str, str]:
     return env | {"LD_PRELOAD": f"{library}:{env['LD_PRELOAD']}", "USE_PYTORCH_KERNEL_CACHE": "0"}
 
 
-def _budget(host_bytes: int) -> int:
-    """Bytes of the host's that one process may fill with values."""
+def share_for_values(host_bytes: int) -> int:
+    return host_bytes // 4  # an operator needs as much again while it runs
+
+
+def _budget(default: int) -> int:
     text = os.environ.get("BUGBOOK_DRY_VALUES_GB", "").strip()
     if not text:
-        return host_bytes // 4  # an operator needs as much again while it runs
+        return default
     try:
         gigabytes = float(text)
     except ValueError:
@@ -176,7 +181,7 @@ def _compiled(
     digest = hashlib.sha256(repr((_FLAGS, platform.machine(), platform.libc_ver())).encode())
     for source in sorted(_HERE.glob("*.[ch]")):
         digest.update(source.read_bytes())
-    folder = platformdirs.user_cache_path("bugbook").absolute() / "dry-gpus"
+    folder = host.cache_folder() / "dry-gpus"
     folder /= digest.hexdigest()[:16]
     if re.search("[:;]", str(folder)):
         raise Unavailable(f"the loader cannot search {folder}; set XDG_CACHE_HOME to a plain path")

@@ -1,0 +1,1 @@
+"""Records, the catalog of bugs, versioned files and errors. Nothing here imports torch."""

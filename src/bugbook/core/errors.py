@@ -1,0 +1,34 @@
+"""Tell "the request was wrong" from "the work failed", in errors and in exit statuses."""
+
+import difflib
+import signal
+import sys
+from collections.abc import Callable, Iterable
+
+
+class UsageError(Exception):
+    """Bad usage or input. The command line prints the message alone and exits with 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    choices = list(known)
+    close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return UsageError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command. What the user can act on becomes one message instead of a traceback."""
+    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that children are cleaned up
+        if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, signal.default_int_handler)
+    try:
+        return command()
+    except UsageError as error:
+        message, status = str(error), 2
+    except OSError as error:
+        message, status = str(error), 1
+    except KeyboardInterrupt:
+        message, status = "interrupted.", 130
+    print(f"bugbook: {message}", file=sys.stderr)
+    return status

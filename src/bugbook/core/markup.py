@@ -1,0 +1,38 @@
+"""Put text into Markdown so that it stays text."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from urllib.parse import quote
+
+KEPT_CHARACTERS = 4000  # of each stream that a repro printed
+
+
+def escape(text: str) -> str:
+    """One line of plain text. Entities, because Jupyter reads `\\(` and `\\[` as mathematics."""
+    special = r"[\\`*\[\]<>&|$~#@]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(special, lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
+
+
+def fence(text: str, language: str = "text") -> str:
+    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
+
+
+def link(label: str, url: str) -> str:
+    return f"[{escape(label)}]({quote(url, safe=':/?#&=%+')})"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The cells are Markdown already."""
+    lines = (header, [":--"] * len(header), *rows)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def trim(text: str, kept: int = KEPT_CHARACTERS, separator: str = "\n") -> str:
+    """Both ends of `text`. The digest keeps outputs apart that differ only in the middle."""
+    if len(text) <= kept:
+        return text
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+    note = f"[{len(text) - kept:,} characters left out, digest {digest}]"
+    return separator.join((text[: kept // 2], note, text[-kept // 2 :]))

@@ -1,0 +1,80 @@
+"""Read and write the files that carry a format version, as JSON or TOML."""
+
+import fcntl
+import json
+import os
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from bugbook.core.errors import UsageError
+from bugbook.core.files import write_whole
+
+Content = TypeVar("Content")
+Table = dict[str, Any]
+
+
+class UnknownFormat(UsageError):
+    """The file may be a later bugbook's, so it must be left as it is."""
+
+
+def read(
+    path: Path,
+    kind: type[Content],
+    newest: int = 1,
+    *,
+    prepare: Callable[[Table], Table] = lambda table: table,
+    advice: str = "",
+) -> Content:
+    """`prepare` brings the table of any known format into the shape of `kind`."""
+    try:
+        is_toml = path.suffix == ".toml"
+        table = (
+            tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            if is_toml
+            else json.loads(path.read_bytes())
+        )
+        if not isinstance(table, dict) or "format" not in table:
+            raise ValueError("the key 'format' is missing")
+        check_format(path, table["format"], newest)
+        return msgspec.convert(prepare(table), kind)
+    except UnknownFormat:
+        raise
+    except UnicodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, RecursionError, UsageError) as error:
+        fault = f"the key {error} is missing" if isinstance(error, KeyError) else str(error)
+        raise UsageError(f"{path}: {fault.removesuffix('.')}. {advice}".strip()) from error
+
+
+def check_format(path: Path, version: object, newest: int) -> None:
+    if isinstance(version, str):
+        raise UnknownFormat(f"{path}: format {version!r} must be a number, without quotes.")
+    if version not in range(1, newest + 1):
+        known = f"1 to {newest}" if newest > 1 else "1"
+        raise UnknownFormat(f"{path}: format {version!r} is not {known}, which this bugbook reads.")
+
+
+def to_json(content: object, version: int = 1) -> str:
+    return json.dumps({"format": version, **msgspec.to_builtins(content)}, indent=1) + "\n"
+
+
+def write(path: Path, content: object, version: int = 1) -> None:
+    write_whole(path, to_json(content, version))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold this from reading a file in `folder` until writing it back, or a change may be lost."""
+    handle = os.open(folder, os.O_RDONLY)  # the folder's own lock leaves no file behind
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)

@@ -1,0 +1,120 @@
+"""Turn a TARGET (a bug id, a bug's folder or a script) into a repro that is ready to run."""
+
+import ast
+import hashlib
+import re
+import tokenize
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from bugbook.core import bundle, catalog
+from bugbook.core.errors import UsageError, unknown
+from bugbook.core.host import MIB
+from bugbook.core.records import DEFAULT_SECONDS, Bug, Repro, Signature
+
+MAX_SCRIPT_BYTES = MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(Repro):
+    name: str  # as it was typed
+    path: Path
+    bug: Bug | None = None  # when the script is in a bug's folder
+
+    @property
+    def checks_nothing(self) -> bool:
+        """Whether the script has no check, so that passing says nothing of a wrong value."""
+        return not re.search(r"assert|\braise\b|exit\(|gradcheck", code_of(self.source))
+
+    @property
+    def only_prints(self) -> bool:
+        """A script needs no check when the bug is known to be an error, a crash or a hang."""
+        return self.checks_nothing and self.signature == Signature()
+
+    def with_fix(self, module: str = "fix") -> Self:
+        """The same script, with that module's functions in the places that bug.toml names."""
+        if not (self.bug and self.bug.replaces):
+            raise UsageError("bug.toml needs a [replaces] table, to say where fix.py goes.")
+        if self.bug.folder.resolve().is_relative_to(catalog.PACKAGE):
+            module = f"bugbook.bugs.{self.bug.id}.{module}"
+        replaces = {name: f"{module}:{function}" for name, function in self.bug.replaces.items()}
+        return replace(self, replaces=replaces)
+
+    @property
+    def looks_for_a_gpu(self) -> bool:
+        return bool(re.search(r"cuda\.(is_available|device_count)", code_of(self.source)))
+
+
+def resolve(name: str, match: str | None = None, seconds: float | None = None) -> Target:
+    """`match`, a regular expression, and `seconds` take the place of what bug.toml says."""
+    path = _script_named(name)
+    bug = catalog.load(path.parent) if (path.parent / "bug.toml").is_file() else None
+    signature = bug.signature if bug and path == bug.repro else Signature()
+    if match is not None:
+        try:
+            re.compile(match)
+        except re.error as error:
+            raise UsageError(f"--match {match!r} is not a regular expression: {error}.") from error
+        signature = Signature(pattern=match)
+    source = read_script(path)
+    try:
+        if not code_of(source):
+            raise UsageError(f"{path} has no code in it.")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(
+            f"{path} is not a Python script: {error}. `bugbook new` makes one from pasted text."
+        ) from error
+    if not bug:
+        return Target(source, signature, seconds or DEFAULT_SECONDS, name=name, path=path)
+    env = {variable: str(value) for variable, value in bug.env.items()}
+    needs = (seconds or bug.timeout, env, bug.ranks, bundle.of(bug.folder))
+    return Target(source, signature, *needs, name=name, path=path, bug=bug)
+
+
+def scripts_of(folder: Path) -> list[Path]:
+    """The scripts in a bug's folder that its history covers."""
+    return [folder / "repro.py", *sorted(folder.glob("repro_*.py"))]
+
+
+def read_script(path: Path) -> str:
+    """Decoded as Python itself would, with plain newlines."""
+    try:
+        if path.stat().st_size > MAX_SCRIPT_BYTES:
+            raise UsageError(f"{path} is over the limit of {MAX_SCRIPT_BYTES // MIB} MiB.")
+        with tokenize.open(path) as file:
+            return file.read()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from error
+    except (SyntaxError, UnicodeError) as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def code_of(source: str) -> str:
+    """The script without its comments, its docstring and its own layout."""
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(source, "the script")
+    if ast.get_docstring(tree) is not None:
+        del tree.body[0]
+    return ast.unparse(tree)
+
+
+def _script_named(name: str) -> Path:
+    path = Path(name)
+    if path.is_file():
+        return path
+    if name and (path / "repro.py").is_file():
+        return path / "repro.py"
+    bugs = {bug.id: bug for bug in catalog.current().all_bugs()}
+    if name in bugs:
+        return bugs[name].repro
+    if name and path.exists():
+        raise UsageError(f"{name} is neither a script nor a folder with a repro.py.")
+    if path.suffix or len(path.parts) > 1:
+        raise UsageError(f"there is no file or folder {name}.")
+    raise unknown("bug", name, bugs)

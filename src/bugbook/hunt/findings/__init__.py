@@ -1,0 +1,1 @@
+"""What a hunt or a check found, as records, text and files."""

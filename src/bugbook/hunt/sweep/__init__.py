@@ -1,0 +1,1 @@
+"""Run detectors over subjects in worker processes, and confirm what they suspect."""

@@ -1,0 +1,123 @@
+"""The work that a hunt or a check hands to its workers."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bugbook.core import host
+from bugbook.core.errors import UsageError, unknown
+from bugbook.core.host import MIB
+from bugbook.hunt.cases import CPU, DRY
+from bugbook.hunt.detectors import DETECTORS
+from bugbook.isolate import dry
+from bugbook.isolate.process import Limits
+
+
+@dataclass(frozen=True)
+class Task:
+    detector: str
+    place: str  # CPU, DRY, or a real GPU such as "cuda:0"
+    obstacle: str | None = None  # why its cases can be counted but not run
+
+    @property
+    def on_real_gpu(self) -> bool:
+        return self.place not in (CPU, DRY)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A user's operator, as source."""
+
+    name: str
+    definitions: str  # the part that a repro repeats
+    expression: str  # how a repro names the function
+    example: str  # sets `bugbook_example` to the args and kwargs
+    pickled: bytes = b""  # the whole call, in place of the three, for one that has no source
+
+
+@dataclass(frozen=True)
+class Job:
+    tasks: tuple[Task, ...]
+    ops: tuple[str, ...] = ()  # OpInfo names; none means all
+    operators: tuple[Operator, ...] = ()  # instead of OpInfo's
+    dry_gpus: int = 0
+    shard: tuple[int, int] = (0, 1)  # take every nth operator, starting from this one
+    done: frozenset[str] = frozenset()
+    seconds: float = 10  # for one case
+    memory_bytes: int = 1536 * MIB  # that one case may add to its process
+    large_bytes: int = 8192 * MIB  # the same for a large detector
+    env: tuple[tuple[str, str], ...] = ()
+    gradient_obstacle: str | None = None  # why no backward pass can be run
+
+    def limits(self, detector: str) -> Limits:
+        if DETECTORS[detector].large:
+            return Limits(seconds=30 * self.seconds, memory_bytes=self.large_bytes)
+        return Limits(seconds=self.seconds, memory_bytes=self.memory_bytes)
+
+    @property
+    def on_real_gpu(self) -> bool:
+        return self.gpu is not None
+
+    @property
+    def gpu(self) -> str | None:
+        return next((task.place for task in self.tasks if task.on_real_gpu), None)
+
+
+def default_workers(detectors: Iterable[str]) -> int:
+    """One for each core, as far as the memory goes. A large detector has the memory to itself."""
+    if any(DETECTORS[name].large for name in detectors):
+        return 1
+    return max(1, min(os.cpu_count() or 1, 16, host.free_memory() // (2048 * MIB)))
+
+
+def large_budget(workers: int = 1) -> int:
+    """What a large detector may take in each worker, unless the user says otherwise."""
+    return min(8192 * MIB, host.free_memory() // (2 * workers))
+
+
+def choose_detectors(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    if names is None:
+        return tuple(name for name, detector in DETECTORS.items() if not detector.large)
+    chosen = tuple(dict.fromkeys([names] if isinstance(names, str) else names))
+    for name in chosen:
+        if name not in DETECTORS:
+            raise unknown("detector", str(name), DETECTORS)
+    if not chosen:
+        raise UsageError(f"name at least one detector: {', '.join(DETECTORS)}.")
+    return chosen
+
+
+def parse_device(text: str) -> str:
+    device = text.strip().lower()
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
+        raise UsageError(f"the device must be cpu, cuda or cuda:N, not {text!r}.")
+    return device
+
+
+def tasks_for(detectors: Iterable[str], device: str, dry_gpus: int) -> tuple[Task, ...]:
+    """Where each detector runs. A bare `cuda` allows two GPUs, and `cuda:N` that one alone."""
+    if device == "cuda":
+        return tuple(Task(name, "cuda:0") for name in detectors)
+    if device != CPU:
+        alone = f"it needs two GPUs, and only {device} was named (--device cuda or --dry-gpus 2)"
+        return tuple(
+            Task(name, DRY, alone) if DETECTORS[name].gpus > 1 else Task(name, device)
+            for name in detectors
+        )
+    if dry_gpus:
+        dry.check_count(dry_gpus)
+    obstacle = dry.obstacle() if dry_gpus else None
+    tasks = []
+    for name in detectors:
+        needed = DETECTORS[name].gpus
+        if needed > dry_gpus:
+            gpus = "two GPUs" if needed == 2 else "a GPU"
+            tasks.append(Task(name, DRY, f"it needs {gpus}, real or dry (--dry-gpus {needed})"))
+        elif needed:
+            tasks.append(Task(name, DRY, obstacle))
+        else:
+            tasks.append(Task(name, CPU))
+            if DETECTORS[name].also_on_dry_gpus and dry_gpus and not obstacle:
+                tasks.append(Task(name, DRY))
+    return tuple(tasks)

@@ -1,0 +1,197 @@
+"""Run one operator's cases, inside a process that may die of any of them."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+
+import torch
+
+from bugbook.core.records import Evidence, Symptom
+from bugbook.hunt.cases import DRY, errors
+from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, ExampleFails, Refused, Wrong
+from bugbook.hunt.cases.literals import NoSource
+from bugbook.hunt.cases.whereabouts import whereabouts
+from bugbook.hunt.detectors import DETECTORS
+from bugbook.hunt.findings.records import Finding, Kind
+from bugbook.hunt.subjects import Subject
+from bugbook.hunt.sweep.plan import Job, Task
+from bugbook.isolate.dry import counters
+from bugbook.isolate.dry.record import is_gap
+from bugbook.isolate.fork import Message
+from bugbook.isolate.obstacles import broken_gpu
+
+_CASES_PER_EXAMPLE = 400
+
+
+@dataclass(frozen=True)
+class Death:
+    """How an earlier process ended, in the case with this number."""
+
+    case: int
+    symptom: Symptom | None  # None when the death says nothing against the operator
+    words: str
+    given_up: Mapping[int, str]  # the tasks not to go on with, and why
+    twice: bool = False  # it died again while the case was being ranked
+
+
+def probe(subject: Subject, job: Job, death: Death | None) -> Iterator[Message]:
+    """Announce each case, then say how it ended. After a death, go on from that case."""
+    warnings.simplefilter("ignore")
+    try:
+        calls = _load(subject, job)
+    except Exception as error:
+        reason = str(error) if isinstance(error, CannotRun) else errors.headline(error)
+        yield {"unloadable": _gpu_trouble(str(error)) or reason}
+        return
+    given_up = death.given_up if death else {}
+    for number, (index, case) in enumerate(_cases(subject, calls, job)):
+        task = job.tasks[index]
+        if death and (number < death.case or (number == death.case and not death.symptom)):
+            continue
+        yield {"begin": number, "task": index}
+        if isinstance(case, dict):
+            ending = case
+        elif death and number == death.case:
+            ending = _after_death(subject, task, case, death)
+        elif obstacle := task.obstacle or given_up.get(index):
+            ending = _could_not_run(obstacle)
+        elif job.gradient_obstacle and case.call.backward:
+            ending = _could_not_run(job.gradient_obstacle)
+        else:
+            ending = _run(subject, task, case)
+        yield {"task": index, **ending}
+
+
+def _load(subject: Subject, job: Job) -> Sequence[Call]:
+    if job.gpu in (None, "cuda:0") or all(task.obstacle for task in job.tasks):
+        return subject.calls()
+    # Some operators allocate or launch on the current GPU, here and in their repros.
+    torch.cuda.set_device(job.gpu)
+    first = f'torch.cuda.set_device("{job.gpu}")'
+    return [replace(call, definitions=f"{first}\n\n{call.definitions}") for call in subject.calls()]
+
+
+def _cases(
+    subject: Subject, calls: Sequence[Call], job: Job
+) -> Iterator[tuple[int, Case | Message]]:
+    for index, task in enumerate(job.tasks):
+        if reason := subject.excluded.get(task.detector):
+            yield index, {"status": "excluded", "reason": reason}
+            continue
+        detector = DETECTORS[task.detector]
+        examples = detector.examples or len(calls)
+        for call in calls:
+            try:
+                cases = detector.cases(call, task.place, job.large_bytes)
+                yield from ((index, case) for case in islice(cases, _CASES_PER_EXAMPLE))
+                if next(cases, None):
+                    yield index, _could_not_run(f"only {_CASES_PER_EXAMPLE} cases are tried")
+                if not (examples := examples - 1):
+                    break
+            except DoesNotApply as reason:
+                yield index, {"status": "does-not-apply", "reason": str(reason)}
+
+
+def _could_not_run(reason: str) -> Message:
+    return {"status": "could-not-run", "reason": reason}
+
+
+def _run(subject: Subject, task: Task, case: Case) -> Message:
+    if task.place == DRY:
+        whereabouts.unknown_reads = counters.unknown_reads()
+        whereabouts.unsupported_calls = counters.unsupported_calls()
+    try:
+        case.probe()
+    except DoesNotApply as reason:
+        return {"status": "does-not-apply", "reason": str(reason)}
+    except Refused:
+        return {"status": "refused"}
+    except (Exception, SystemExit) as error:
+        if task.on_real_gpu and errors.is_device_fault(error):
+            words = errors.headline(error)
+            if broken := _gpu_trouble(str(error)):
+                return {**_could_not_run(broken), "fault": words}
+            return {**_crash(subject, task, case, Symptom.EXCEPTION, words, True), "fault": words}
+        if doubt := _doubt(task, str(error)):
+            return _could_not_run(doubt)
+        if isinstance(error, ExampleFails):
+            return {**_could_not_run(str(error)), "example_error": error.error}
+        if isinstance(error, CannotRun):
+            return _could_not_run(str(error))
+        return _judge(subject, task, case, error)
+    return {"status": "held"}
+
+
+def _gpu_trouble(message: str) -> str | None:
+    reason = broken_gpu(message)
+    return reason and reason.words()
+
+
+def _doubt(task: Task, message: str) -> str | None:
+    """Why the GPU, and not the operator, may be to blame for how the case ended."""
+    if task.place != DRY:
+        return _gpu_trouble(message)
+    if counters.unsupported_calls() > whereabouts.unsupported_calls or is_gap(message):
+        return "it needs something that dry GPUs lack, such as cuBLAS"
+    if counters.unknown_reads() > whereabouts.unknown_reads:
+        return "it reads values that no kernel computed on a dry GPU"
+    return None
+
+
+def _judge(subject: Subject, task: Task, case: Case, error: BaseException) -> Message:
+    if isinstance(error, Wrong):
+        kind, symptom = Kind.WRONG_ANSWER, Symptom.ASSERTION
+        return _failed(subject, task, case, kind, symptom, error.cause, error.detail, error.script)
+    if errors.is_out_of_memory(error):
+        return _could_not_run("there is too little memory")
+    if not errors.is_internal(error):
+        return {"status": "refused"}
+    symptom = Symptom.ASSERTION if isinstance(error, AssertionError) else Symptom.EXCEPTION
+    return _crash(subject, task, case, symptom, errors.headline(error), case.valid())
+
+
+def _after_death(subject: Subject, task: Task, case: Case, death: Death) -> Message:
+    assert death.symptom
+    if doubt := _doubt(task, death.words):
+        return _could_not_run(doubt)
+    valid = not death.twice and case.valid()
+    return _crash(subject, task, case, death.symptom, death.words, valid)
+
+
+def _crash(
+    subject: Subject, task: Task, case: Case, symptom: Symptom, words: str, valid: bool
+) -> Message:
+    kind = Kind.CRASH_ON_VALID if valid else Kind.CRASH_ON_INVALID
+    script = (case.crash_script or case.call.bare_script)()
+    detail = words if symptom == Symptom.TIMEOUT else f"fails with {words}"
+    return _failed(subject, task, case, kind, symptom, errors.cause_of(words), detail, script)
+
+
+def _failed(
+    subject: Subject,
+    task: Task,
+    case: Case,
+    kind: Kind,
+    symptom: Symptom,
+    cause: str,
+    detail: str,
+    script: str,
+) -> Message:
+    evidence = Evidence.DRY_GPU if task.place == DRY else Evidence.REAL
+    call = "the call"
+    with suppress(NoSource):
+        call = case.call.describe(subject.name)
+    finding = Finding(
+        subject.name,
+        task.detector,
+        f"{call} {detail}",
+        evidence,
+        script,
+        kind,
+        cause,
+        str(torch.__version__),
+    )
+    return {"status": "failed", "suspect": {"finding": asdict(finding), "symptom": symptom}}

@@ -1,0 +1,172 @@
+"""Make a report folder: run the repro, describe its failure, and execute its notebook."""
+
+import functools
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bugbook.core import bundle, catalog, privacy, targets
+from bugbook.core.errors import UsageError
+from bugbook.core.records import DEFAULT_SECONDS, Outcome, Repro, Signature, Verdict
+from bugbook.intake import failure, folders, paste, scaffold, script, signature
+from bugbook.intake.minimize import minimize
+from bugbook.isolate.runner import Runner
+from bugbook.releases import history, text
+from bugbook.releases.matrix import Options, builds_for, run_matrix
+from bugbook.releases.result import INSTALLED, Result
+from bugbook.report import caveats
+
+MAX_ID = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    file: str
+    id: str
+    out: Path | None = None  # by default, among the bugs of the user's own workbook
+    title: str | None = None
+    torch: str | None = None  # releases to record
+    minimize_seconds: float | None = None
+    timeout: float = DEFAULT_SECONDS
+    dry_gpus: int = 0
+
+
+def create(request: Request) -> list[str]:
+    """Returns what the user should know, as lines. Progress goes to stderr."""
+    _check_id(request.id)
+    title = scaffold.checked_title(request.title, request.id.replace("_", " "))
+    out = folders.checked(request.out or _place_in_the_workbook(request.id))
+    order = _next_in_order(out, request.id)
+    runner = Runner(dry_gpus=request.dry_gpus)
+    pasted = paste.read(request.file)
+    builds = builds_for(request.torch)
+    # In a copy of the workbook, if there is one, so that its helper modules are found.
+    given = Repro(pasted.source, seconds=request.timeout, bundle=bundle.of(out))
+
+    @functools.cache
+    def on_releases(source: str, expected: Signature) -> list[Result]:
+        how = ", with its signature" * bool(expected.symptoms)
+        _say(f"Running it on torch {request.torch}{how}.")
+        fields = vars(replace(given, source=source, signature=expected))
+        target = targets.Target(**fields, name=request.id, path=Path("repro.py"))
+        return run_matrix([target], builds, Options(runner, fresh=True))[0]
+
+    with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
+        folder, changes = given.bundle.unpack(Path(scratch)), list(pasted.changes)
+        repro, outcome = _examine(given, request, runner, on_releases, changes)
+        if request.minimize_seconds:
+            _say(f"Minimizing it, for up to {request.minimize_seconds:g} s.")
+            smaller, how = minimize(repro, outcome, runner, request.minimize_seconds)
+            changes.append(how)
+            if smaller != repro.source:
+                (folder / "original.py").write_text(repro.source, encoding="utf-8")
+                repro = replace(repro, source=smaller)
+        toml = scaffold.bug_toml(request.id, title, script.gpus_needed(repro.source), order, repro)
+        (folder / "repro.py").write_text(repro.source, encoding="utf-8")
+        (folder / "bug.toml").write_text(toml, encoding="utf-8")
+        target = targets.resolve(str(folder))
+        lines = [*changes, *_findings(outcome, target)]
+        if request.torch is not None:
+            results = on_releases(repro.source, repro.signature)
+            history.record(target, results, request.dry_gpus)
+            lines += text.conclusions(target, results)
+        again = _execute_notebook(target, outcome, request, title, changes)
+        if again != outcome.verdict and not request.dry_gpus:
+            lines.append(
+                f"In the notebook it was {again}, so it may be flaky. "
+                "`bugbook matrix --runs 20` counts how often it fails."
+            )
+        names = folders.publish(folder, out)
+    return [*lines, f"Wrote {', '.join(names)} in {request.out or out}."]
+
+
+def _examine(
+    repro: Repro,
+    request: Request,
+    runner: Runner,
+    on_releases: Callable[[str, Signature], list[Result]],
+    changes: list[str],
+) -> tuple[Repro, Outcome]:
+    """The repro with the signature of its failure, here or on a release, and what it did here."""
+    _say("Running the repro.")
+    outcome = failed = runner.run(repro)
+    script.check_outcome(outcome, request.file)
+    if request.torch is not None and outcome.symptom is None:
+        failures = [result for result in on_releases(repro.source, Signature()) if result.symptom]
+        failed = failures[-1] if failures else outcome
+    named, failed = failure.with_named_assert(repro.source, failed)
+    if named != repro.source:
+        changes.append("Gave the failing assert a message, to tell it from the others.")
+        outcome = failed if outcome.symptom else outcome
+    return replace(repro, source=named, signature=signature.of(failed)), outcome
+
+
+def _check_id(name: str) -> None:
+    if not re.fullmatch(catalog.ID_PATTERN, name) or len(name) > MAX_ID:
+        raise UsageError(
+            f"--id {name!r} must be at most {MAX_ID} lower-case letters, digits and "
+            "underscores, and start with a letter."
+        )
+
+
+def _place_in_the_workbook(name: str) -> Path:
+    workbook = catalog.current()
+    if workbook.built_in:
+        raise UsageError("give --out DIR, or run this in a workbook that `bugbook init` made.")
+    return workbook.folder / workbook.bugs / name
+
+
+def _next_in_order(out: Path, name: str) -> int:
+    """A new bug's place in its workbook's reading order, or 0 outside a workbook."""
+    workbook = catalog.around(out)
+    if not workbook or out.parent != (workbook.folder / workbook.bugs).resolve():
+        return 0
+    if out.name != name:
+        raise UsageError(f"in a workbook, a bug's folder is named for its id: {out.parent / name}.")
+    return 1 + max((bug.order for bug in workbook.all_bugs()), default=0)
+
+
+def _findings(outcome: Outcome, target: targets.Target) -> list[str]:
+    where = f"torch {outcome.torch or 'here'} (evidence: {outcome.evidence})"
+    detail = privacy.scrub_output(outcome.detail, target.source)[:400]
+    if outcome.verdict is Verdict.ABSENT and target.only_prints:
+        lines = [f"On {where} it ran to the end."]
+    else:
+        lines = [f"On {where}: {outcome.verdict}: {detail}"]
+    if outcome.verdict is Verdict.CANNOT_RUN and target.bug and target.bug.gpus:
+        lines.append(f"It needs a GPU. With --dry-gpus {target.bug.gpus}, it runs without one.")
+    if target.signature == Signature() and not target.checks_nothing:
+        lines.append("No failure was seen, so bug.toml has no signature: any failure will count.")
+    return lines + caveats.of(target, outcome)
+
+
+def _execute_notebook(
+    target: targets.Target, first: Outcome, request: Request, title: str, changes: list[str]
+) -> str | None:
+    """Returns the verdict of its run of the repro."""
+    cells = scaffold.cells(
+        title,
+        [privacy.scrub(change) for change in changes],
+        dry_gpus=request.dry_gpus,
+        has_history=request.torch is not None,
+    )
+    result = scaffold.execute_in(target.path.parent, cells)
+    again = result.dry_verdict if request.dry_gpus else result.verdict
+    if result.error and again and request.torch is not None:
+        # This build may differ from the published one, or the bug be flaky. The record must say so.
+        failures = sum(verdict != Verdict.ABSENT for verdict in (first.verdict, again))
+        here = Result(
+            **vars(first), failures=failures, runs=2, build=INSTALLED, environment=INSTALLED
+        )
+        history.record(target, [privacy.scrub_outcome(here, target.source)], request.dry_gpus)
+        result = scaffold.execute_in(target.path.parent, cells)
+    if result.error:
+        raise OSError(f"the notebook broke, so nothing was written: {result.error}")
+    return result.verdict
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

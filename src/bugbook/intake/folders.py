@@ -1,0 +1,41 @@
+"""Fill a new folder with finished files, or else leave everything as it was."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from bugbook.core.errors import UsageError
+
+
+def checked(out: Path) -> Path:
+    """Its real path, once it is known to be new or empty. Hidden files, such as .git, may stay."""
+    out = Path(os.path.realpath(out))  # so that `missing/..` is seen for what it is
+    nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise UsageError(f"cannot write to {out}: {nearest} is not a folder.")
+    try:
+        if nearest == out and any(not path.name.startswith(".") for path in out.iterdir()):
+            raise UsageError(f"{out} already holds files. Name a new or empty folder.")
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UsageError(f"cannot write to {out}: {error.strerror}.") from error
+    return out
+
+
+def publish(folder: Path, out: Path) -> list[str]:
+    """Returns the names of the files that it copied."""
+    checked(out)  # again, because the work took a while
+    names = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+    names = [name for name in names if not (out / name).exists()]  # the user's own .gitignore
+    with ExitStack() as undo:
+        for name in names:
+            for path in reversed((out / name).parents):
+                if not path.is_dir():
+                    path.mkdir()
+                    undo.callback(path.rmdir)
+            with (out / name).open("xb") as copy:
+                undo.callback((out / name).unlink)
+                copy.write((folder / name).read_bytes())
+        undo.pop_all()
+    return list(map(str, names))

@@ -1,0 +1,193 @@
+"""A draft for PyTorch's bug-report form, whose two fields are "Describe the bug" and "Versions"."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bugbook.core import markup, privacy
+from bugbook.core.errors import UsageError
+from bugbook.core.markup import trim
+from bugbook.core.records import Evidence, Outcome, Symptom, Verdict
+from bugbook.core.targets import Target
+from bugbook.intake import script
+from bugbook.isolate.interpreter import IMPORT_SECONDS
+from bugbook.isolate.process import Limits, run_process
+from bugbook.isolate.runner import Runner
+from bugbook.releases import history
+from bugbook.releases.summary import group_by_output, spans
+from bugbook.report import caveats
+
+GITHUB_LIMIT = 65_536  # characters in an issue's body
+_KEPT_OUTPUT, _KEPT_TRACEBACK = 4_000, 30_000
+# Older releases' collect_env crashes in an environment without pip, such as one made by uv.
+_COLLECT_ENV = """
+from torch.utils import collect_env
+
+def get_pip_packages(*arguments, ask=collect_env.get_pip_packages):
+    try:
+        return ask(*arguments)
+    except AttributeError:
+        return "pip3", None
+
+collect_env.get_pip_packages = get_pip_packages
+collect_env.main()
+"""
+_DRY = (
+    "This ran on a stand-in for the CUDA runtime, not on a GPU (evidence: dry-gpu). "
+    "The build is unmodified and its host code is real, but no CUDA kernel ran. "
+    "Any values came from the CPU's kernels."
+)
+
+
+@dataclass(frozen=True)
+class Draft:
+    markdown: str
+    advice: tuple[str, ...]  # for its author, and no part of the draft
+
+
+def draft(target: Target, runner: Runner) -> Draft:
+    script.check(target.source, target.name)
+    snippet = privacy.scrub_script(target.source).rstrip() + "\n"
+    record, advice = _record(target)
+    print("Running the snippet.", file=sys.stderr)
+    outcome = privacy.scrub_outcome(runner.run(replace(target, source=snippet)), snippet)
+    script.check_outcome(outcome, target.name)
+    print("Collecting the environment.", file=sys.stderr)
+    environment = _collect_env(runner.python or Path(sys.executable), outcome)
+    parts = [
+        f"# {_plain(_title(target, outcome))}",
+        "### 🐛 Describe the bug",
+        *([_plain(target.bug.fault)] if target.bug and target.bug.fault else []),
+        markup.fence(snippet, "python"),
+        *_what_happened(target, outcome),
+        *(_releases(target, record, outcome) if record else []),
+        *_links(target),
+        "### Versions",
+        markup.fence(environment),
+    ]
+    markdown = "\n\n".join(parts) + "\n"
+    if snippet.strip() != target.source.strip():
+        advice.append("A home path or a name was taken out of the snippet before it ran.")
+    if outcome.verdict is not Verdict.REPRODUCED:
+        advice.append(
+            "The bug did not show in this run. Give the interpreter that has it with --python, "
+            "so that the output and Versions are its own."
+        )
+    if re.search(r"torch\.(compile|_dynamo|_inductor)", snippet):
+        advice.append("PyTorch has a form of its own for torch.compile bugs. Use that one.")
+    if len(markdown) > GITHUB_LIMIT:
+        advice.append("The draft is too long for GitHub. `bugbook new --minimize` may shorten it.")
+    advice.append(
+        "Nothing was posted. Read the draft, say in your own words what you expected, and search "
+        "for duplicates: PyTorch wants a person to stand behind each report."
+    )
+    return Draft(markdown, tuple(advice))
+
+
+def _plain(text: str) -> str:
+    return markup.escape(privacy.scrub_output(text))
+
+
+def _title(target: Target, outcome: Outcome) -> str:
+    bug = target.bug
+    if bug and bug.title != bug.id.replace("_", " "):
+        return bug.title
+    name = bug.title if bug else target.path.stem.replace("_", " ")
+    headline = outcome.detail if len(outcome.detail) < 100 else f"{outcome.detail[:97]}..."
+    return f"{name}: {headline}" if outcome.symptom else name
+
+
+def _what_happened(target: Target, outcome: Outcome) -> Iterator[str]:
+    where = f"On torch {_plain(outcome.torch)}" if outcome.torch else "Here"
+    if outcome.verdict is Verdict.CANNOT_RUN:
+        yield f"{where} it could not run, which says nothing about the bug:"
+        yield markup.fence(outcome.detail)
+    elif outcome.verdict is Verdict.ABSENT:
+        yield f"{where} it runs to the end{'' if target.only_prints else ' and passes'}."
+        yield from _output(outcome)
+    else:
+        other = ", but not in the way recorded for this bug" * (
+            outcome.verdict is Verdict.DIFFERENT
+        )
+        yield f"{where} {_how_it_fails(outcome)}{other}."
+        yield from _output(outcome)
+    if outcome.evidence is Evidence.DRY_GPU and outcome.verdict is not Verdict.CANNOT_RUN:
+        yield _DRY
+    yield from caveats.of(target, outcome)
+
+
+def _how_it_fails(outcome: Outcome) -> str:
+    ending = _plain(outcome.error or outcome.headline)
+    if outcome.symptom is Symptom.SIGNAL:
+        return f"the process dies of {ending}"
+    if outcome.symptom is Symptom.TIMEOUT:
+        return f"it does not finish, and was {ending}"
+    return f"it fails with {ending}"
+
+
+def _output(outcome: Outcome) -> Iterator[str]:
+    streams = trim(outcome.stdout, _KEPT_OUTPUT, "\n"), trim(outcome.stderr, _KEPT_TRACEBACK, "\n")
+    if printed := "\n".join(filter(None, (stream.strip("\n") for stream in streams))):
+        yield markup.fence(printed)
+
+
+def _record(target: Target) -> tuple[history.Record | None, list[str]]:
+    recorded = history.load(target.bug.folder) if target.bug else {}
+    if not (target.bug and target.path.name in recorded):
+        return None, []
+    if reason := history.stale(target.bug.folder).get(target.path.name):
+        return None, [f"The releases in history.json are left out, because {reason}."]
+    return recorded[target.path.name], []
+
+
+def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator[str]:
+    summary, every = record.summary, [result.release for result in record.results]
+    if target.only_prints and not summary.affected:
+        for output, results in group_by_output(record.results).items():
+            yield f"On {_plain(spans((result.release for result in results), every))} it prints:"
+            yield markup.fence(privacy.scrub_output(output, target.source) or "(nothing)")
+        return
+    yield f"**Affected releases:** {_plain(record.affected)}."
+    rows = {
+        "Fails": summary.affected,
+        "Ends without an error" if target.only_prints else "Passes": summary.clean,
+        "No verdict": summary.undecided,
+    }
+    lines = [f"- {name}: {_plain(spans(found, every))}" for name, found in rows.items() if found]
+    if flaky := [f"{r.release} ({r.failures} of {r.runs} runs)" for r in record.results if r.flaky]:
+        lines.append(f"- Fails only at times: {_plain(', '.join(flaky))}")
+    for change in summary.changes:
+        if change.link:
+            commits = markup.link(f"{change.before} to {change.after}", change.link)
+            lines.append(f"- What {change.kind} it is among the commits from {commits}")
+    how = f"on {record.dry_gpus} stand-in GPUs, which run no kernel" if record.dry_gpus else "as is"
+    lines.append(f"- Each release ran {how}, on {_plain(record.date)}")
+    yield "\n".join(lines)
+    failures = [result for result in record.results if result.verdict is Verdict.REPRODUCED]
+    if failures and here.verdict is not Verdict.REPRODUCED:
+        recorded = privacy.scrub_outcome(failures[-1], target.source)
+        release = _plain(f"{record.package} {recorded.version}")
+        yield f"As recorded on {release}, {_how_it_fails(recorded)}."
+        yield from _output(recorded)
+
+
+def _links(target: Target) -> Iterator[str]:
+    if target.bug and target.bug.links:
+        links = (markup.link(privacy.scrub(label), url) for label, url in target.bug.links.items())
+        yield f"Related: {', '.join(links)}."
+
+
+def _collect_env(python: Path, outcome: Outcome) -> str:
+    with tempfile.TemporaryDirectory(prefix="bugbook-") as empty:  # so no ./torch is imported
+        command = [str(python), "-c", _COLLECT_ENV]
+        finished = run_process(command, Limits(IMPORT_SECONDS), cwd=Path(empty))
+    start = finished.stdout.find("PyTorch version")
+    if start >= 0:
+        return privacy.scrub_output(finished.stdout[start:])
+    why = finished.last_words or "it printed nothing"
+    if not outcome.torch:
+        raise UsageError(f"{python} cannot import torch: {why}")
+    return privacy.scrub_output(f"PyTorch version: {outcome.torch}\ncollect_env failed: {why}")

@@ -1,0 +1,76 @@
+"""Describe a failure so that the description fits it on other releases, and fits little else."""
+
+import re
+
+from bugbook.core.records import Outcome, Signature, Symptom
+
+_ENOUGH, _LONGEST = 40, 160  # characters of a message. Its tail is advice, which gets reworded.
+_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b)"
+_DRIFT = re.compile(
+    r"""(?P<path>(?<![^\s"'(\[=])(?:[A-Za-z]:\\|~?/|\.\.?/|<scratch>|\w+/(?=[\w.-]+/))[^\s"':,)]+)"""
+    r"|(?P<address>\b0x[\da-fA-F]+)"
+    rf"|(?P<numbers>(?:(?<![\w.])|(?<=\dx)){_NUMBER}(?:[\s,\[\]]+{_NUMBER})*)"
+    r"|(?P<space>\s+)"
+)
+_ANY_NUMBERS = r"([-+\d.e, \[\]]|nan|inf)+"  # one, or a list of any length
+_SOURCE_FILE = re.compile(r"\w+\.(?:cpp|cuh?|h|c|mm)$")
+_HEAP = re.compile(r"free\(\)|alloc\(\)|malloc|corrupt|munmap_chunk|stack smashing")
+
+
+def of(outcome: Outcome) -> Signature:
+    """The empty signature, which matches any failure, when `outcome` is not a failure."""
+    if outcome.symptom is None:
+        return Signature()
+    if outcome.symptom is Symptom.TIMEOUT:
+        return Signature((outcome.symptom,))
+    describe = _signal if outcome.symptom is Symptom.SIGNAL else _error
+    return Signature((outcome.symptom,), describe(outcome))
+
+
+def _signal(outcome: Outcome) -> str:
+    name, last_words = outcome.error, outcome.message
+    if name in ("SIGSEGV", "SIGBUS") or (name == "SIGABRT" and _HEAP.search(last_words)):
+        # Damaged memory shows as any of these, by the luck of the heap.
+        return rf"^SIG(SEGV|BUS)|^SIGABRT: .*({_HEAP.pattern})"
+    if name != "SIGABRT" or not last_words:
+        return f"^{name}"
+    uncaught = re.search(r"what\(\): +(.+)", outcome.stderr)  # a C++ stack trace follows it
+    return f"(?s)^SIGABRT: .*{_loosened(uncaught[1] if uncaught else last_words)[0]}"
+
+
+def _error(outcome: Outcome) -> str:
+    kind, message = outcome.error, outcome.message
+    if not message:
+        return rf"^{kind}(: )?$"
+    first_line = not message.endswith(":")
+    if not first_line:  # such as "backend='inductor' raised:", with the cause below it
+        message += " " + outcome.stderr.rpartition(message)[2].strip().partition("\n")[0]
+    pattern, whole = _loosened(message.strip())
+    if outcome.symptom is Symptom.EXCEPTION and len(re.findall("[a-z]", message)) > _ENOUGH / 2:
+        # torch refines its exceptions' classes, and adds advice, more often than it rewords.
+        return rf"^[\w ]+: {pattern}"
+    return f"^{kind}: {pattern}{'$' * (whole and first_line)}"
+
+
+def _loosened(message: str) -> tuple[str, bool]:
+    """A pattern for the start of `message`, and whether it reaches the end."""
+    text = message.partition(", please report a bug")[0][: 20 * _LONGEST]
+    parts, position, kept = [], 0, 0
+    for found in _DRIFT.finditer(text):
+        words, position = text[position : found.start()], found.end()
+        parts.append(re.escape(words[:_LONGEST]))
+        kept += len(words)
+        if kept > _LONGEST or (kept > _ENOUGH and found["space"] and words.endswith(".")):
+            return "".join(parts), False
+        parts.append(_wildcard(found))
+    tail = text[position:]
+    return "".join(parts) + re.escape(tail[:_LONGEST]), text == message and len(tail) <= _LONGEST
+
+
+def _wildcard(found: re.Match[str]) -> str:
+    if found["path"]:
+        file = _SOURCE_FILE.search(found["path"])
+        return rf"\S*{re.escape(file[0])}" if file else r"\S+"
+    if found["space"]:
+        return " " if found["space"] == " " else r"\s+"
+    return r"0x\w+" if found["address"] else _ANY_NUMBERS

@@ -1,0 +1,90 @@
+"""Add packages to an interpreter without changing it: they go in a cached folder of their own.
+
+python -m bugbook.releases.additions FOLDER PYTHON REQUIREMENT...
+"""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from bugbook.core.targets import digest
+from bugbook.isolate.process import Limits, run_process
+from bugbook.releases import cache, environments, recipe
+from bugbook.releases.cache import Environment
+from bugbook.releases.environments import Unavailable
+from bugbook.releases.versions import release_of
+
+# It runs on Python 3.7 too, which has no importlib.metadata.
+_LIST_PACKAGES = """
+import json, os, sys
+try:
+    from importlib.metadata import distributions
+    path = [os.getenv("BUGBOOK_PACKAGES", "/"), *sys.path]
+    found = [(d.metadata["Name"], d.version) for d in distributions(path=path)]
+except ImportError:
+    import pkg_resources
+    path = [os.getenv("BUGBOOK_PACKAGES", "/"), *sys.path]
+    found = [(d.project_name, d.version) for d in pkg_resources.WorkingSet(path)]
+print(json.dumps(found))
+"""
+
+
+@contextmanager
+def provide(python: Path, requirements: Sequence[str]) -> Iterator[Environment]:
+    """An interpreter like `python`, with the versions of `requirements` that fit its torch."""
+    present = _packages_of(python)
+    release = release_of(present.get("torch", "none"))
+    name = digest(json.dumps([str(python), present, sorted(requirements)]))[:12]
+    folder = cache.folder_of(release, f"with-{name}")
+    with cache.using(release):
+        if not (added := cache.find(folder)):
+            with cache.changing(environments.say):
+                arguments = (str(folder), str(python), *requirements)
+                added = cache.find(folder) or environments.install(folder, "additions", *arguments)
+                cache.trim(environments.say)
+        cache.mark_used(added)
+        yield added
+
+
+def version(python: Path, package: str) -> str:
+    if found := _packages_of(python).get(canonicalize_name(package)):
+        return found
+    raise Unavailable(f"{package} is not installed there")
+
+
+def links_to_torch(added: Environment) -> bool:
+    return any(b"libc10.so" in path.read_bytes() for path in added.folder.glob("packages/**/*.so"))
+
+
+def _packages_of(python: Path) -> dict[str, str]:
+    asked = run_process([python, "-c", _LIST_PACKAGES], Limits(), cwd=Path("/"))
+    if asked.returncode:
+        raise Unavailable(f"the interpreter cannot list its packages ({asked.last_words})")
+    found = json.loads(asked.stdout.splitlines()[-1])
+    # Of two copies of a package, the first on the path is the one that is imported.
+    return dict(sorted({canonicalize_name(name): v for name, v in found[::-1] if name}.items()))
+
+
+def _build(folder: Path, python: Path, requirements: Sequence[str]) -> None:
+    from bugbook.releases import wheels
+
+    present = _packages_of(python)
+    release = release_of(present.get("torch", "none"))
+    (folder / "packages").mkdir(parents=True)
+    cache.packages_folder().mkdir(exist_ok=True)
+    fitting = [f"torch=={release}", *recipe.companions(release)] if "torch" in present else []
+    chosen = wheels.add(requirements, fitting, present, python, folder / "packages")
+    launcher = folder / "python"
+    packages, base = shlex.quote(str(folder / "packages")), shlex.quote(str(python))
+    launcher.write_text(f'#!/bin/sh\nBUGBOOK_PACKAGES={packages} exec {base} "$@"\n')
+    launcher.chmod(0o755)
+    cache.mark_ready(folder, release, "additions", f"with {', '.join(chosen)}", [])
+
+
+if __name__ == "__main__":
+    environments.as_helper(lambda: _build(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))

@@ -1,0 +1,88 @@
+"""Over the whole catalog: each fix passes what its fault fails, and each notebook is current."""
+
+import ast
+import importlib
+import re
+import sys
+from dataclasses import replace
+
+import pytest
+
+from bugbook.batch import notebooks
+from bugbook.batch.refresh import code_digest
+from bugbook.core import catalog
+from bugbook.core.records import Evidence, Outcome, Repro, Symptom, Verdict
+from bugbook.core.targets import resolve, scripts_of
+from bugbook.isolate import dry
+from bugbook.isolate.runner import Runner
+from bugbook.isolate.verdict import judge_error
+from bugbook.measure.machine import Machine
+from bugbook.releases import history
+
+each_bug = pytest.mark.parametrize("bug", catalog.built_in().all_bugs(), ids=lambda bug: bug.id)
+each_chapter = pytest.mark.parametrize("chapter", catalog.built_in().chapters(), ids=lambda c: c.id)
+IN_A_CHILD = """
+from bugbook.bugs.{} import contract, faulty
+from bugbook.measure.machine import Machine
+contract.check(faulty, Machine.choose("cpu"))
+"""
+
+
+def outcome_of(bug, version):
+    """The repro with that version in torch's place, or else the bug's own contract.py on it."""
+    if bug.replaces:
+        repro = replace(resolve(str(bug.folder)).with_fix(version), signature=bug.reenactment)
+        if bug.gpus and (obstacle := dry.obstacle()):
+            pytest.skip(obstacle)
+        return Runner(dry_gpus=bug.gpus).run(repro)
+    if version == "faulty" and Symptom.SIGNAL in bug.reenactment.symptoms:
+        return Runner().run(Repro(IN_A_CHILD.format(bug.id), bug.reenactment))
+    contract, module = (
+        importlib.import_module(f"bugbook.bugs.{bug.id}.{name}") for name in ("contract", version)
+    )
+    try:
+        contract.check(module, Machine.choose("auto"))
+    except (AssertionError, RuntimeError) as error:
+        return judge_error(type(error).__name__, str(error), bug.reenactment)
+    return Outcome(Verdict.ABSENT, Evidence.REAL)
+
+
+@each_bug
+def test_the_fix_passes_what_the_fault_fails(bug):
+    if (bug.folder / "faulty.py").exists():
+        assert bug.reenactment.pattern
+        faulty = outcome_of(bug, "faulty")
+        assert faulty.verdict is Verdict.REPRODUCED, faulty.detail
+    else:  # real releases have failed the same script
+        assert bug.replaces
+        assert history.current(resolve(str(bug.folder))).summary.affected
+    fixed = outcome_of(bug, "fix")
+    assert fixed.verdict is Verdict.ABSENT, fixed.detail
+
+
+@each_bug
+def test_the_repros_stand_alone_on_old_pythons(bug):
+    for script in scripts_of(bug.folder):
+        nodes = list(ast.walk(ast.parse(script.read_text(), feature_version=(3, 7))))
+        modules = [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
+        modules += [n.module for n in nodes if isinstance(n, ast.ImportFrom)]
+        others = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+        assert others == {"torch"} or bug.packages
+
+
+@each_bug
+def test_no_code_outside_its_folder_names_it(bug):
+    elsewhere = [p for p in catalog.PACKAGE.rglob("*.py") if bug.folder not in p.parents]
+    assert [path.name for path in elsewhere if bug.id in path.read_text()] == []
+
+
+@each_chapter
+def test_the_committed_notebook_is_whole_current_and_small(chapter):
+    notebook = notebooks.read(chapter.notebook)
+    assert notebooks.failure(notebook) is None
+    assert notebook.metadata.bugbook.code_sha256 == code_digest(notebook), "run `make refresh`"
+    assert sum("parameters" in cell.metadata.get("tags", ()) for cell in notebook.cells) == 1
+    assert chapter.notebook.stat().st_size < 600_000
+    assert not re.search(r'File \\"/', chapter.notebook.read_text()), "it shows a local path"
+    if chapter.bug and (chapter.bug.folder / "faulty.py").exists():
+        assert notebooks.records(notebook)["reenactment"]["verdict"] == "reproduced"
