@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -103,7 +104,8 @@ class Machine:
     def free_bytes(self) -> int:
         if not self.gpus:
             return host.free_memory()
-        if not torch._C._cuda_hasPrimaryContext(self.device.index):  # asking would make one
+        bindings: Any = torch._C  # whose stubs lack this in some releases
+        if not bindings._cuda_hasPrimaryContext(self.device.index):  # asking would make one
             return int(torch.cuda.get_device_properties(self.device).total_memory)
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(self.device)[0]
