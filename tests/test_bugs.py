@@ -60,6 +60,14 @@ def test_the_fix_passes_what_the_fault_fails(bug):
     assert fixed.verdict is Verdict.ABSENT, fixed.detail
 
 
+@pytest.mark.parametrize(
+    "bug", [bug for bug in catalog.built_in().all_bugs() if bug.gpus], ids=lambda bug: bug.id
+)
+def test_a_repro_that_needs_a_gpu_gives_no_verdict_without_one(bug):
+    outcome = Runner(env={"CUDA_VISIBLE_DEVICES": ""}).run(resolve(str(bug.folder)))
+    assert outcome.verdict is Verdict.CANNOT_RUN, outcome.detail
+
+
 @each_bug
 def test_the_repros_stand_alone_on_old_pythons(bug):
     for script in scripts_of(bug.folder):

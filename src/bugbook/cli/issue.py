@@ -1,13 +1,9 @@
 """bugbook issue"""
 
 import argparse
-import os
-import shutil
 import sys
-from pathlib import Path
 
 from bugbook.cli.common import Commands, count, seconds
-from bugbook.core.errors import UsageError
 
 
 def add_parser(commands: Commands) -> None:
@@ -23,20 +19,13 @@ def add_parser(commands: Commands) -> None:
 def _issue(arguments: argparse.Namespace) -> int:
     from bugbook.core.targets import resolve
     from bugbook.intake.issue import draft
+    from bugbook.isolate.interpreter import find_python
     from bugbook.isolate.runner import Runner
 
-    python = None if arguments.python is None else _interpreter(arguments.python)
+    python = None if arguments.python is None else find_python(arguments.python)
     target = resolve(arguments.target, seconds=arguments.timeout)
     made = draft(target, Runner(python, arguments.dry_gpus))
     sys.stdout.buffer.write(made.markdown.encode())  # GitHub takes UTF-8, whatever the locale
     sys.stdout.flush()
     print(*made.advice, sep="\n", file=sys.stderr)
     return 0
-
-
-def _interpreter(name: str) -> Path:
-    found = shutil.which(os.path.expanduser(name))  # noqa: PTH111
-    if not found:
-        hint = " Name the bin/python inside it." if name and Path(name).is_dir() else ""
-        raise UsageError(f"--python {name!r} is not a program that can be run.{hint}")
-    return Path(found).absolute()  # not resolved: that would leave a venv

@@ -22,9 +22,9 @@ def of(folder: Path) -> Bundle:
     if workbook and workbook.built_in:  # every machine that runs a job has it installed
         return Bundle()
     root = workbook.folder if workbook else folder
-    nearest_first = [*islice(_files_in(folder), MAX_FILES + 1)]
-    nearest_first += islice(_files_in(root), MAX_FILES + 1)
-    paths = list(dict.fromkeys(nearest_first))
+    nearest_first = dict.fromkeys((folder, root))
+    found = (path for top in nearest_first for path in islice(_files_in(top), MAX_FILES + 1))
+    paths = list(dict.fromkeys(found))
     files, room, left_out = {}, MAX_BYTES, paths[MAX_FILES:]
     for path in sorted(paths[:MAX_FILES], key=lambda path: path.stat().st_size):
         room -= path.stat().st_size

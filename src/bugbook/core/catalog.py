@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bugbook.core import stored
@@ -89,26 +90,15 @@ def built_in() -> Catalog:
 
 
 def load(folder: Path) -> Bug:
-    def prepare(table: stored.Table) -> stored.Table:
-        _check_keys(table, Bug)
-        for name in ("signature", "reenactment"):
-            if isinstance(table.get(name), dict):
-                _check_keys(table[name], Signature)
-        return {**table, "folder": folder}
-
     path = folder / "bug.toml"
-    bug = stored.read(path, Bug, _BUG_FORMAT, prepare=prepare)
+    bug = stored.read(path, Bug, _BUG_FORMAT, prepare=partial(_prepare, Bug, folder))
     if fault := next(iter(_faults_of(bug)), None):
         raise UsageError(f"{path}: {fault}.")
     return bug
 
 
 def _read_catalog(folder: Path) -> Catalog:
-    def prepare(table: stored.Table) -> stored.Table:
-        _check_keys(table, Catalog)
-        return {**table, "folder": folder}
-
-    return stored.read(folder / MARKER, Catalog, prepare=prepare)
+    return stored.read(folder / MARKER, Catalog, prepare=partial(_prepare, Catalog, folder))
 
 
 def _report_in(folder: str, known: Iterable[str]) -> Chapter:
@@ -118,11 +108,19 @@ def _report_in(folder: str, known: Iterable[str]) -> Chapter:
     return Chapter(bug.folder / f"{bug.id}.ipynb", bug)
 
 
+def _prepare(kind: type, folder: Path, table: stored.Table) -> stored.Table:
+    _check_keys(table, kind)
+    return {**table, "folder": folder}
+
+
 def _check_keys(table: stored.Table, kind: type) -> None:
     """People type these files, so a misspelt key must not pass for a missing one."""
     known = ["format", *(f.name for f in dataclasses.fields(kind) if f.name != "folder")]
     for key in table.keys() - known:
         raise unknown("key", key, known)
+    for field in dataclasses.fields(kind):
+        if field.type is Signature and isinstance(table.get(field.name), dict):
+            _check_keys(table[field.name], Signature)
 
 
 def _faults_of(bug: Bug) -> Iterable[str]:

@@ -48,8 +48,9 @@ def error_in_a_fork(action: Callable[[], object]) -> str | None:
         except Exception as error:
             yield {"error": str(error).strip() or repr(error)}
 
+    limits = Limits()
     with closing(Fork(attempt)) as fork:
-        ending = next(fork.messages(Limits), None)
+        ending = next(fork.messages(lambda: limits), None)
     if isinstance(ending, Outcome):
         return ending.detail
     return ending["error"] if ending else None

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
 from bugbook.core.reasons import Reason
 from bugbook.core.records import Outcome, Repro, Usage
@@ -28,6 +29,15 @@ _ENV = {
     "PYTHONOPTIMIZE": "",  # it would remove the asserts
     "LIBC_FATAL_STDERR_": "1",  # older glibc sends its last words to the terminal instead
 }
+
+
+def find_python(name: str) -> Path:
+    """The program that a --python names. It is not resolved, which would leave a venv."""
+    found = shutil.which(os.path.expanduser(name))  # noqa: PTH111
+    if not found:
+        hint = " Name the bin/python inside it." if name and Path(name).is_dir() else ""
+        raise UsageError(f"--python {name!r} is not a program that can be run.{hint}")
+    return Path(found).absolute()
 
 
 class Interpreter(ExitStack):

@@ -30,7 +30,7 @@ _SOURCE_PLACE = re.compile(
 def judge(finished: Finished, report: Mapping[str, Any], limits: Limits, repro: Repro) -> Outcome:
     """`report` is what child.py wrote: empty if it never got as far as the script."""
     outcome = _decide(finished, report, limits, repro)
-    expected = bool(repro.signature.pattern) and outcome.verdict is Verdict.REPRODUCED
+    expected = _is_expected(outcome, repro.signature)
     if outcome.verdict is not Verdict.CANNOT_RUN and (
         reason := _hidden_obstacle(finished, report, repro.source, expected)
     ):
@@ -56,7 +56,7 @@ def judge_error(
                 outcome, error=inner.error, message=inner.message, symptom=inner.symptom or symptom
             )
         return inner
-    expected = bool(signature.pattern) and outcome.verdict is Verdict.REPRODUCED
+    expected = _is_expected(outcome, signature)
     own_check = in_script and symptom is Symptom.ASSERTION
     reason = obstacles.broken_gpu(text)
     if not (reason or expected or own_check):
@@ -75,12 +75,9 @@ def judge_exit(returncode: int, stderr: str, signature: Signature) -> Outcome:
     name, last_words = describe_exit(returncode), stderr.strip().rpartition("\n")[2]
     outcome = _failure(symptom, name, last_words, f"{name}: {stderr}", signature)
     reason = _sent_from_outside(name) or obstacles.find(last_words, obstacles.OF_THE_MACHINE)
-    expected = bool(signature.pattern) and outcome.verdict is Verdict.REPRODUCED
-    return (
-        outcome.undecided(reason)
-        if reason is Reason.KILLED or (reason and not expected)
-        else outcome
-    )
+    if reason and (reason is Reason.KILLED or not _is_expected(outcome, signature)):
+        return outcome.undecided(reason)
+    return outcome
 
 
 def judge_limit(limit: Limit, limits: Limits, signature: Signature) -> Outcome:
@@ -117,6 +114,11 @@ def _decide(finished: Finished, report: Mapping[str, Any], limits: Limits, repro
     if "ended" in report or obstacles.exits_only_at_its_end(repro.source):
         return _PASSED
     return _PASSED.undecided(Reason.LEFT_EARLY)
+
+
+def _is_expected(outcome: Outcome, signature: Signature) -> bool:
+    """Whether a pattern names this failure, which makes it the bug even if it is an obstacle."""
+    return bool(signature.pattern) and outcome.verdict is Verdict.REPRODUCED
 
 
 def _worker_error(message: str) -> tuple[str, str, str] | None:

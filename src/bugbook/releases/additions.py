@@ -22,13 +22,12 @@ from bugbook.releases.versions import release_of
 # It runs on Python 3.7 too, which has no importlib.metadata.
 _LIST_PACKAGES = """
 import json, os, sys
+path = [os.getenv("BUGBOOK_PACKAGES", "/"), *sys.path]
 try:
     from importlib.metadata import distributions
-    path = [os.getenv("BUGBOOK_PACKAGES", "/"), *sys.path]
     found = [(d.metadata["Name"], d.version) for d in distributions(path=path)]
 except ImportError:
     import pkg_resources
-    path = [os.getenv("BUGBOOK_PACKAGES", "/"), *sys.path]
     found = [(d.project_name, d.version) for d in pkg_resources.WorkingSet(path)]
 print(json.dumps(found))
 """

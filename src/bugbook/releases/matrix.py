@@ -3,13 +3,11 @@
 import math
 import os
 import re
-import shutil
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -18,6 +16,7 @@ from tqdm import tqdm
 from bugbook.core.errors import UsageError
 from bugbook.core.files import prepare_folder
 from bugbook.core.targets import Target
+from bugbook.isolate.interpreter import find_python
 from bugbook.isolate.jobs import run_jobs
 from bugbook.isolate.runner import Runner
 from bugbook.releases import cache, environments, index, versions
@@ -57,9 +56,8 @@ def builds_for(
         spec, wanted = wanted, None
     pythons = list(dict.fromkeys(os.path.expanduser(name) for name in pythons))  # noqa: PTH111
     for python in pythons:
-        if not python or (local and not shutil.which(python)):
-            hint = " Name the bin/python inside it." if python and Path(python).is_dir() else ""
-            raise UsageError(f"--python {python!r} is not a program that can be run.{hint}")
+        if local or not python:  # a cluster's interpreters are not this machine's
+            find_python(python)
     if spec is not None or wanted:
         cache.limit()
         prepare_folder(cache.root())
