@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 
 from bugbook.cli.common import Commands, print_table
 from bugbook.core import catalog
@@ -16,7 +17,12 @@ def add_parser(commands: Commands) -> None:
 
 
 def _list(arguments: argparse.Namespace) -> int:
-    bugs = catalog.current().all_bugs()
+    from bugbook.releases import affected
+
+    bugs = [
+        replace(bug, affected=bug.affected or affected.of(bug).brief)
+        for bug in catalog.current().all_bugs()
+    ]
     if arguments.json:
         records = [{name: getattr(bug, name) for name in _FIELDS} for bug in bugs]
         print(json.dumps({"format": 1, "bugs": records}, indent=2))

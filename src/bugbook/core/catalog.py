@@ -126,7 +126,7 @@ def _check_keys(table: stored.Table, kind: type) -> None:
 def _faults_of(bug: Bug) -> Iterable[str]:
     if not re.fullmatch(ID_PATTERN, bug.id):
         yield f"id {bug.id!r} must be lower-case letters, digits and underscores"
-    for label, url in bug.links.items():
+    for label, url in [*bug.links.items(), *bug.reported.items()]:
         if not re.fullmatch(r"https?://[^\s<>]+", url):
             yield f"the link {label!r} is not an http(s) address"
     for pattern in (bug.signature.pattern, bug.reenactment.pattern):

@@ -14,6 +14,11 @@ def escape(text: str) -> str:
     return re.sub(special, lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
 
 
+def inline(text: str) -> str:
+    """Like `escape`, but what stands between backticks is shown as code."""
+    return re.sub("&#96;(.+?)&#96;", r"<code>\1</code>", escape(text))
+
+
 def fence(text: str, language: str = "text") -> str:
     ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"

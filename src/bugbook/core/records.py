@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta
 
@@ -56,7 +56,14 @@ class Bug:
     folder: Path
     order: int = 0
     fault: str = ""
+    kind: str = ""
+    trigger: str = ""
+    devices: str = ""
+    status: Literal["", "fixed", "open", "intended", "not reported"] = ""
+    workaround: str = ""
+    keywords: tuple[str, ...] = ()
     affected: str = ""
+    reported: dict[str, str] = field(default_factory=dict)
     gpus: int = 0
     links: dict[str, str] = field(default_factory=dict)
     signature: Signature = Signature()

@@ -73,6 +73,7 @@ def run_job(job: Job) -> list[Result]:
         package=build.package,
         package_version=build.package_version or "",
         environment=build.environment,
+        processor=host.processor_name(),
     )
     try:
         with (

@@ -16,7 +16,7 @@ _COMPARE = "https://github.com/pytorch/pytorch/compare/v{}...v{}"
 # The last patch of each of torch's minor releases, counting from 1.0 and from 2.0.
 _LAST_PATCHES = {
     1: (1, 0, 0, 1, 0, 1, 0, 1, 1, 1, 2, 0, 1, 1),
-    2: (1, 2, 2, 1, 1, 1, 0, 1, 0, 1, 0, 0, 1, 0, 1, 0),
+    2: (1, 2, 2, 1, 1, 1, 0, 1, 0, 1, 0, 0, 1, 0, 1, 0, 0),
 }
 _RELEASES = [
     (major, minor, patch)
@@ -24,7 +24,8 @@ _RELEASES = [
     for minor, last in enumerate(lasts)
     for patch in range(last + 1)
 ]
-_NEXT = dict(pairwise([(0, 4, 1), *_RELEASES, (2, len(_LAST_PATCHES[2]), 0)]))
+PUBLISHED = [".".join(map(str, release)) for release in _RELEASES]
+_NEXT = dict(pairwise([(0, 4, 1), *_RELEASES]))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from bugbook.ops import route
 from bugbook.releases import history, text
 from bugbook.releases.job import environment_of
 from bugbook.releases.result import Result
-from bugbook.report import caveats, display, injected, sources, strip
+from bugbook.report import card, caveats, display, injected, sources, strip
 from bugbook.report.cost import Cost
 
 _DRY_VALUES_BYTES = 10**9  # a card runs the repro unasked, so it must stay light
@@ -78,13 +78,10 @@ class Workbook:
     def card(self) -> None:
         bug, machine, outcome = self.bug, self.machine, self.outcome
         record, warnings = history.current(self._target), caveats.of(self._target, outcome)
-        affected = bug.affected or (record.affected if record and record.summary.affected else "")
         outdated = not record and "repro.py" in history.load(bug.folder)
         trouble = machine.trouble and f" ({machine.trouble})"
         rows = {
-            "Fault": markup.escape(bug.fault),
-            "Upstream": ", ".join(markup.link(*link) for link in bug.links.items()),
-            "Affected": markup.escape(affected),
+            **card.rows(bug),
             "History": "out of date, so the verdict is not checked against it" * outdated,
             "This machine": markup.escape(f"{machine.name}{trouble}, {self._versions()}"),
             "The repro here": display.brief(outcome, only_prints=self._target.only_prints),
@@ -98,11 +95,7 @@ class Workbook:
         display.note(
             "\n\n".join([*(f"**{warning}**" for warning in warnings), table]),
             # The site's index shows `fault` beside the verdict, where a warning belongs too.
-            bug={
-                "title": bug.title,
-                "fault": " ".join(warnings) or bug.fault,
-                "affected": affected,
-            },
+            bug=card.facts(bug) | ({"fault": " ".join(warnings)} if warnings else {}),
             hardware=machine.name,
             device=str(machine.device),
             **stored,

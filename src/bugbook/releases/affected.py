@@ -1,0 +1,78 @@
+"""Which releases have a bug, by its history and by the reports that its bug.toml cites."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from bugbook.core.errors import UsageError
+from bugbook.core.records import Bug
+from bugbook.core.targets import resolve
+from bugbook.releases import history
+from bugbook.releases.summary import PUBLISHED, Summary, spans
+from bugbook.releases.versions import order, parse
+
+
+class Standing(StrEnum):
+    SEEN = "seen"  # the repro reproduced it
+    REPORTED = "reported"  # a cited report names the release, and the repro gave no verdict on it
+    LIKELY = "likely"  # no verdict, but the nearest known release on each side has the bug
+    ABSENT = "absent"
+    UNLIKELY = "unlikely"  # no verdict, but the nearest known release on each side is free of it
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Affected:
+    standings: Mapping[str, Standing]  # of every known release, oldest first
+    elsewhere: Sequence[str] = ()  # reported builds that are not releases
+    package: str = "torch"
+
+    def that_are(self, *standings: Standing) -> list[str]:
+        return [release for release, its in self.standings.items() if its in standings]
+
+    @property
+    def untried(self) -> list[str]:
+        """Releases that were not run, or gave no verdict."""
+        return self.that_are(Standing.LIKELY, Standing.UNLIKELY, Standing.UNKNOWN)
+
+    def spans(self, releases: Iterable[str]) -> str:
+        return spans(releases, list(self.standings))
+
+    @property
+    def brief(self) -> str:
+        """Such as "2.11.0 to 2.13.0". A range takes in the untried releases inside it."""
+        having = self.that_are(Standing.SEEN, Standing.REPORTED, Standing.LIKELY)
+        words = "; ".join(filter(None, (self.spans(having), *self.elsewhere)))
+        if not words and self.that_are(Standing.ABSENT):
+            words = "no release that was tried"
+        return f"{self.package} {words}" if having and self.package != "torch" else words
+
+
+def of(bug: Bug) -> Affected:
+    try:
+        record = history.current(resolve(str(bug.repro)))
+    except UsageError:  # a repro in the middle of an edit must not stop a list of all the bugs
+        record = None
+    if not record:
+        return derive(Summary((), (), (), ()), bug.reported)
+    return derive(record.summary, bug.reported, record.package)
+
+
+def derive(summary: Summary, reported: Iterable[str], package: str = "torch") -> Affected:
+    reported = list(reported)
+    known = dict.fromkeys(filter(parse, reported), Standing.REPORTED)
+    known |= dict.fromkeys(summary.clean, Standing.ABSENT)
+    known |= dict.fromkeys(summary.affected, Standing.SEEN)
+    every = {*known, *summary.undecided, *(PUBLISHED if package == "torch" else ())}
+    oldest_first = sorted(known, key=order)
+
+    def standing(release: str) -> Standing:
+        before = [known[other] for other in oldest_first if order(other) < order(release)]
+        after = [known[other] for other in oldest_first if order(other) > order(release)]
+        if not (before and after):
+            return Standing.UNKNOWN
+        clean = [before[-1], after[0]].count(Standing.ABSENT)
+        return (Standing.LIKELY, Standing.UNKNOWN, Standing.UNLIKELY)[clean]
+
+    standings = {name: known.get(name) or standing(name) for name in sorted(every, key=order)}
+    return Affected(standings, [name for name in reported if not parse(name)], package)
