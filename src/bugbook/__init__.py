@@ -19,6 +19,13 @@ _MODULES = {
 }
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """For `%load_ext bugbook`."""
+    from bugbook.report.magic import repro
+
+    shell.register_magic_function(repro, "cell")
+
+
 def __getattr__(name: str) -> Any:
     """Some of these import torch, which takes seconds, so they wait until they are asked for."""
     if name not in _MODULES:

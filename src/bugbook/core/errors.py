@@ -9,6 +9,10 @@ from collections.abc import Callable, Iterable
 class UsageError(Exception):
     """Bad usage or input. The command line prints the message alone and exits with 2."""
 
+    def _render_traceback_(self) -> list[str]:
+        """So does a notebook."""
+        return [f"UsageError: {self}"]
+
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     choices = list(known)

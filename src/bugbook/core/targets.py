@@ -12,7 +12,7 @@ from typing import Self
 from bugbook.core import bundle, catalog
 from bugbook.core.errors import UsageError, unknown
 from bugbook.core.host import MIB
-from bugbook.core.records import DEFAULT_SECONDS, Bug, Repro, Signature
+from bugbook.core.records import DEFAULT_SECONDS, Bug, Bundle, Repro, Signature
 
 MAX_SCRIPT_BYTES = MIB
 
@@ -47,7 +47,9 @@ class Target(Repro):
         return bool(re.search(r"cuda\.(is_available|device_count)", code_of(self.source)))
 
 
-def resolve(name: str, match: str | None = None, seconds: float | None = None) -> Target:
+def resolve(
+    name: str, match: str | None = None, seconds: float | None = None, *, with_files: bool = True
+) -> Target:
     """`match`, a regular expression, and `seconds` take the place of what bug.toml says."""
     path = _script_named(name)
     bug = catalog.load(path.parent) if (path.parent / "bug.toml").is_file() else None
@@ -59,17 +61,16 @@ def resolve(name: str, match: str | None = None, seconds: float | None = None) -
             raise UsageError(f"--match {match!r} is not a regular expression: {error}.") from error
         signature = Signature(pattern=match)
     source = read_script(path)
-    try:
-        if not code_of(source):
-            raise UsageError(f"{path} has no code in it.")
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise UsageError(
-            f"{path} is not a Python script: {error}. `bugbook new` makes one from pasted text."
-        ) from error
+    checked_code(source, str(path))
     if not bug:
         return Target(source, signature, seconds or DEFAULT_SECONDS, name=name, path=path)
     env = {variable: str(value) for variable, value in bug.env.items()}
-    needs = (seconds or bug.timeout, env, bug.ranks, bundle.of(bug.folder))
+    needs = (
+        seconds or bug.timeout,
+        env,
+        bug.ranks,
+        bundle.of(bug.folder) if with_files else Bundle(),
+    )
     return Target(source, signature, *needs, name=name, path=path, bug=bug)
 
 
@@ -102,6 +103,17 @@ def code_of(source: str) -> str:
     if ast.get_docstring(tree) is not None:
         del tree.body[0]
     return ast.unparse(tree)
+
+
+def checked_code(source: str, name: str) -> str:
+    try:
+        if not (code := code_of(source)):
+            raise UsageError(f"{name} has no code in it.")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(
+            f"{name} is not a Python script: {error}. `bugbook new` makes one from pasted text."
+        ) from error
+    return code
 
 
 def _script_named(name: str) -> Path:

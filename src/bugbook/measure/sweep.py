@@ -2,8 +2,9 @@
 
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -11,7 +12,7 @@ from bugbook.measure.machine import Machine
 from bugbook.measure.memory import peak_bytes, without_values
 from bugbook.measure.timing import time_calls
 
-Candidates = Mapping[str, Callable[[torch.Tensor], object]]
+Candidates = Mapping[str, Callable[[Any], object]]
 SMALLEST_BYTES = 4096
 _POINTS = 6
 
@@ -21,6 +22,11 @@ class Point:
     input_bytes: int
     seconds: list[float]  # none on a dry GPU
     peak_bytes: int
+    count: int | None = None  # of rows or steps, where the sizes count those
+
+    @property
+    def size(self) -> int:
+        return self.input_bytes if self.count is None else self.count
 
     @property
     def median(self) -> float:
@@ -38,13 +44,15 @@ def sweep(
     make_input: Callable[[int], torch.Tensor],
     sizes: Sequence[int],
     repeats: int,
+    *,
+    counted: bool = False,
 ) -> dict[str, list[Point]]:
-    """`make_input` takes a number of bytes. The points record the size that it really made."""
+    """Unless `counted`, sizes are bytes, and the points have those that `make_input` made."""
     curves: dict[str, list[Point]] = {name: [] for name in candidates}
     for size in sizes:
         with without_values():
             for name, point in _points(candidates, make_input(size), repeats):
-                curves[name].append(point)
+                curves[name].append(replace(point, count=size if counted else None))
     return curves
 
 

@@ -50,7 +50,7 @@ class Affected:
 
 def of(bug: Bug) -> Affected:
     try:
-        record = history.current(resolve(str(bug.repro)))
+        record = history.current(resolve(str(bug.repro), with_files=False))
     except UsageError:  # a repro in the middle of an edit must not stop a list of all the bugs
         record = None
     if not record:

@@ -36,10 +36,10 @@ def rows(bug: Bug) -> dict[str, str]:
     }
 
 
-def untried(releases: Affected) -> str:
-    if not releases.untried:
-        return ""
-    return f"Not tried, or with no verdict: {markup.escape(releases.spans(releases.untried))}."
+def untried(releases: Affected, record: history.Record) -> str:
+    ran = {result.release for result in record.results}
+    never = releases.spans(release for release in releases.untried if release not in ran)
+    return never and f"Not tried: {markup.escape(never)}."
 
 
 def _affected(bug: Bug, releases: Affected) -> str:
@@ -51,11 +51,12 @@ def _affected(bug: Bug, releases: Affected) -> str:
         sentences.append(f"{markup.link('Reported', url)} on {markup.escape(names)}.")
     seen, absent = (releases.that_are(standing) for standing in (Standing.SEEN, Standing.ABSENT))
     if seen or absent:
-        tried = sorted(seen + absent, key=list(releases.standings).index)
         sentences.append(
-            f"Of {len(tried)} releases tried, from {markup.escape(tried[0])} to "
-            f"{markup.escape(tried[-1])}, the repro fails on {len(seen) or 'none'}."
+            f"The repro fails on {len(seen) or 'none'} of the {len(seen + absent)} releases "
+            "that gave a verdict."
         )
-    if count := len(releases.untried):
-        sentences.append(f"Not tried, or with no verdict: {count} more.")
+    if releases.untried:
+        sentences.append(
+            f"Not tried, or no verdict: {markup.escape(releases.spans(releases.untried))}."
+        )
     return " ".join(sentences)

@@ -13,9 +13,9 @@ MAY_SKIP_THE_GPU = (
 
 
 def of(target: Target, outcome: Outcome) -> list[str]:
-    caveats = []
-    if target.only_prints and outcome.symptom is None:
-        caveats.append(ASSERTS_NOTHING)
-    if target.looks_for_a_gpu and outcome.verdict is Verdict.ABSENT:
-        caveats.append(MAY_SKIP_THE_GPU)
-    return caveats
+    unchecked = target.only_prints and outcome.symptom is None
+    return [ASSERTS_NOTHING] * unchecked + of_a_pass(target, outcome)
+
+
+def of_a_pass(target: Target, outcome: Outcome) -> list[str]:
+    return [MAY_SKIP_THE_GPU] * (target.looks_for_a_gpu and outcome.verdict is Verdict.ABSENT)

@@ -1,28 +1,24 @@
-"""Plots of time and peak memory against size."""
+"""Plots of time and peak memory against size, each with a sentence that reads it."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bugbook.core import markup
+from bugbook.core.errors import unknown
 from bugbook.core.records import Evidence
 from bugbook.measure import units
 from bugbook.measure.sweep import Point
-from bugbook.report import display, drawing
+from bugbook.report import display, drawing, plots
 from bugbook.report.drawing import Picture
 
-# A candidate's first word is its role, which looks the same in every notebook. Hollow markers of
-# different sizes stay visible where curves coincide.
-_LOOKS = {
-    "fix": (drawing.RIGHT, "o", 11),
-    "torch": (drawing.TORCH, "s", 7),
-    "workaround": (drawing.OTHER, "^", 5),
-    "faulty": (drawing.WRONG, "x", 8),
-}
+_SAME = 1.1  # times that differ by less are not told apart
+_AS_EXPECTED = 1.3
+_FEW_BYTES = 1024  # a ratio to less than this says nothing
+Expected = Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -30,59 +26,52 @@ class Cost:
     curves: Mapping[str, Sequence[Point]]
     hardware: str
     evidence: Evidence = Evidence.REAL
+    counting: str = ""  # what the sizes count, where that is not the input's bytes
 
-    def time(self) -> Picture:
+    @property
+    def baseline(self) -> str:
+        return min(self.curves, key=lambda name: plots.role(name) != "torch")
+
+    def time(self, expect: Expected | None = None) -> Picture:
+        """`expect` has, for some candidates, the predicted ratio to the baseline at the end."""
         alt = "time per call against input size"
         if self.evidence is Evidence.DRY_GPU:
             with drawing.canvas(0.9) as figure:
                 figure.text(0.5, 0.6, "A dry GPU runs no kernel, so it has no times.", ha="center")
                 return drawing.finish(figure, alt, "Run on a real GPU to see this plot.")
-        baseline = next(name for name in self.curves if _role(name) == "torch")
-        with drawing.canvas(3.9) as figure:
-            absolute, relative = figure.subplots(1, 2)
-            for name, points in self.curves.items():
-                self._band(absolute, name, [1.0] * len(points))
-                self._band(relative, name, [point.median for point in self.curves[baseline]])
-            self._frame(absolute, "Time per call", "time")
-            self._frame(relative, "Against torch (lower is faster)", "time / torch's time")
-            absolute.set_yscale("log")
-            absolute.yaxis.set_major_formatter(lambda seconds, _: units.duration(seconds))
-            relative.set_yscale("log", base=2)
+        base = self.curves[self.baseline]
+        with drawing.canvas(4.9) as figure:
+            absolute, relative = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+            for axes, divisors in (
+                (absolute, [1.0] * len(base)),
+                (relative, [p.median for p in base]),
+            ):
+                self._bands(axes, divisors)
+            plots.scale(absolute.yaxis, "time per call", "seconds", log=True)
+            plots.scale(relative.yaxis, f"against {plots.role(self.baseline)}", "times", log=True)
             low, high = relative.get_ylim()
             relative.set_ylim(min(low, 0.45), max(high, 2.2))
-            relative.yaxis.set_major_formatter(_times)
-            for axes in (absolute, relative):
-                axes.yaxis.set_minor_locator(ticker.NullLocator())
-            repeats = len(self.curves[baseline][0].seconds)
-            spread = f"Median of {repeats} timings; bands run from fastest to slowest"
-            return self._finish(figure, alt, spread)
+            self._frame(relative, log=True)
+            absolute.grid(visible=True)
+            answer = f"{self._compare(expect or {}, timed=True)} {self._fixed_cost()}"
+            spread = f"Median of {len(base[0].seconds)} timings; bands go from fastest to slowest"
+            return self._finish(figure, alt, spread, answer)
 
-    def memory(self) -> Picture:
-        with drawing.canvas(3.9) as figure:
-            absolute, relative = figure.subplots(1, 2)
-            for name, points in self.curves.items():
-                sizes, style = [point.input_bytes for point in points], self._style(name)
-                absolute.plot(sizes, [point.peak_bytes for point in points], **style)
-                relative.plot(sizes, [p.peak_bytes / p.input_bytes for p in points], **style)
-            self._frame(absolute, "Peak memory, the result included", "memory")
-            self._frame(relative, "Against the input's size", "peak / input size")
-            peaks = [point.peak_bytes for points in self.curves.values() for point in points]
-            absolute.set_yscale("log", base=2)
-            absolute.set_ylim(max(min(peaks), 1) / 3, max(*peaks, 1) * 3)
-            absolute.yaxis.set_major_locator(ticker.LogLocator(base=2, numticks=7))
-            absolute.yaxis.set_minor_locator(ticker.NullLocator())
-            absolute.yaxis.set_major_formatter(lambda count, _: units.size(count))
-            top = max(1.1, 1.05 * relative.get_ylim()[1])
-            relative.set_ylim(-0.05 * top, top)
-            relative.yaxis.set_major_formatter("{x:g}×")
-            spread = "Exact counts from the allocator, so there is no spread"
-            return self._finish(figure, "peak memory against input size", spread)
+    def memory(self, expect: Expected | None = None) -> Picture:
+        with drawing.canvas(3.6) as figure:
+            axes = figure.subplots()
+            for name, style in plots.styles(self.curves).items():
+                points = self.curves[name]
+                axes.plot([p.size for p in points], [p.peak_bytes for p in points], **style)
+            plots.scale(axes.yaxis, "peak memory", "bytes")
+            self._frame(axes, log=False)
+            spread = "Exact counts of tensor memory, with the result and without the input"
+            answer = self._compare(expect or {}, timed=False)
+            return self._finish(figure, "peak memory against input size", spread, answer)
 
     def table(self) -> None:
         """The two ends of the plots, in numbers."""
-        smallest, *_, largest = (
-            units.size(p.input_bytes) for p in next(iter(self.curves.values()))
-        )
+        smallest, *_, largest = map(self._at, self.curves[self.baseline])
         timed = self.evidence is Evidence.REAL
         header = ["", *[f"time, {smallest}", f"time, {largest}"] * timed, f"peak memory, {largest}"]
         rows = [
@@ -96,43 +85,72 @@ class Cost:
         where = f"Measured on {markup.escape(self.hardware)} (evidence: {self.evidence})."
         display.note(f"{markup.table(header, rows)}\n\n{where}")
 
-    def _band(self, axes: Axes, name: str, units_of: Sequence[float]) -> None:
-        pairs = list(zip(self.curves[name], units_of, strict=True))
-        sizes, style = [point.input_bytes for point, _ in pairs], self._style(name)
-        axes.plot(sizes, [point.median / unit for point, unit in pairs], **style)
-        low, high = ([pick(p.seconds) / unit for p, unit in pairs] for pick in (min, max))
-        axes.fill_between(sizes, low, high, color=style["color"], alpha=0.15, lw=0)
+    def _compare(self, expect: Expected, *, timed: bool) -> str:
+        """The largest size, in words."""
+        for name in expect.keys() - self.curves.keys():
+            raise unknown("candidate", name, self.curves)
+        ends = {name: points[-1] for name, points in self.curves.items()}
+        values = {name: end.median if timed else end.peak_bytes for name, end in ends.items()}
+        shown, verb, as_much = (
+            (units.duration, "takes", "as long") if timed else (units.size, "needs", "as much")
+        )
+        base = values.pop(self.baseline)
+        at = self._at(ends[self.baseline])
+        sentences = [f"**At {at}, {_named(self.baseline)} {verb} {shown(base)}.**"]
+        for name, value in values.items():
+            words = f"{_named(name[:1].upper() + name[1:])} {verb} {shown(value)}"
+            if timed or min(base, value) >= _FEW_BYTES:
+                words += f", {_ratio(value / base, as_much)}"
+                if name in expect:
+                    held = 1 / _AS_EXPECTED < value / base / expect[name] < _AS_EXPECTED
+                    predicted = _ratio(expect[name], as_much)
+                    words += ", near what we expected" if held else f"; we expected {predicted}"
+            sentences.append(f"{words}.")
+        return " ".join(sentences)
 
-    def _style(self, name: str) -> dict[str, Any]:
-        colour, marker, size = _LOOKS[_role(name)]
-        return {
-            "label": name,
-            "color": colour,
-            "marker": marker,
-            "markersize": size,
-            "markerfacecolor": "none",
-        }
+    def _fixed_cost(self) -> str:
+        """The smallest size, in words."""
+        starts = sorted((points[0].median, name) for name, points in self.curves.items())
+        low, high = (
+            f"{units.duration(s)} for {_named(name)}" for s, name in (starts[0], starts[-1])
+        )
+        return f"At {self._at(self.curves[self.baseline][0])} the times go from {low} to {high}."
 
-    @staticmethod
-    def _frame(axes: Axes, title: str, quantity: str) -> None:
-        axes.set(title=title, xlabel="input size", ylabel=quantity)
-        axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_locator(ticker.LogLocator(base=2, numticks=5))
-        axes.xaxis.set_minor_locator(ticker.NullLocator())
-        axes.xaxis.set_major_formatter(lambda count, _: units.size(count))
-        axes.grid()
+    def _at(self, point: Point) -> str:
+        if self.counting:
+            return markup.escape(f"{point.size:,} {self.counting}")
+        return f"an input of {units.size(point.size)}"
 
-    def _finish(self, figure: Any, alt: str, spread: str) -> Picture:
-        legend = figure.axes[0].get_legend_handles_labels()
-        figure.legend(*legend, loc="outside upper left", ncols=4, columnspacing=1.2)
+    def _bands(self, axes: Axes, divisors: Sequence[float]) -> None:
+        for name, style in plots.styles(self.curves).items():
+            pairs = list(zip(self.curves[name], divisors, strict=True))
+            sizes = [point.size for point, _ in pairs]
+            axes.plot(sizes, [point.median / unit for point, unit in pairs], **style)
+            low, high = ([pick(p.seconds) / unit for p, unit in pairs] for pick in (min, max))
+            axes.fill_between(sizes, low, high, color=style["color"], alpha=0.15, lw=0)
+
+    def _frame(self, axes: Axes, *, log: bool) -> None:
+        label, unit = (self.counting, "") if self.counting else ("input size", "bytes")
+        plots.scale(axes.xaxis, label, unit, log=log)
+
+    def _finish(self, figure: Figure, alt: str, spread: str, answer: str) -> Picture:
+        plots.legend(figure, figure.axes[0])
         points = {name: list(map(dataclasses.asdict, ps)) for name, ps in self.curves.items()}
         evidence = f"Evidence: {self.evidence}. Measured on {self.hardware}.\n{spread}."
-        return drawing.finish(figure, alt, evidence, hardware=self.hardware, points=points)
+        picture = drawing.finish(figure, alt, evidence, hardware=self.hardware, points=points)
+        return dataclasses.replace(picture, caption=answer)
 
 
-def _role(name: str) -> str:
-    return name.replace(":", " ").replace(",", " ").split()[0]
+def _named(name: str) -> str:
+    """Such as "*workaround* (einsum)", for "workaround: einsum"."""
+    role, _, detail = map(markup.escape, name.partition(": "))
+    return f"*{role}* ({detail})" if detail else f"*{role}*"
 
 
-def _times(ratio: float, _: object) -> str:
-    return f"{ratio:,.0f}×" if ratio >= 1 else f"1/{1 / ratio:,.0f}×"
+def _ratio(ratio: float, as_much: str) -> str:
+    if 1 / _SAME < ratio < _SAME:
+        return f"about {as_much}"
+    if 0.4 <= ratio < 1:
+        return f"{ratio:.0%} {as_much}"
+    factor = f"{float(f'{max(ratio, 1 / ratio):.2g}'):,g}"
+    return f"1/{factor} {as_much}" if ratio < 1 else f"{factor} times {as_much}"

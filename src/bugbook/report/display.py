@@ -10,6 +10,10 @@ from bugbook.core import markup
 from bugbook.core.records import Outcome, Usage, Verdict
 from bugbook.measure import units
 
+DRY_GPU = (
+    "*A dry GPU is a stand-in for the CUDA runtime. An unmodified CUDA build of torch runs its "
+    "checks, allocations and launches on it, while the CPU computes the values.*"
+)
 _MEANINGS = {
     Verdict.REPRODUCED: "it failed as the bug does",
     Verdict.ABSENT: "it ran to the end and passed",
@@ -33,7 +37,9 @@ def describe(outcome: Outcome, where: str, *, only_prints: bool = False) -> str:
     verdict = f"**{outcome.verdict}**: {_MEANINGS[outcome.verdict]}"
     if only_prints and outcome.verdict is Verdict.ABSENT:
         verdict = "It ran to the end"
-    lines = [f"{verdict}. *Evidence: {outcome.evidence}; {where}.*"]
+    # A run that could not happen is evidence of nothing.
+    source = "On" if outcome.verdict is Verdict.CANNOT_RUN else f"Evidence: {outcome.evidence};"
+    lines = [f"{verdict}. *{source} {where}.*"]
     printed = (outcome.stdout + outcome.stderr).strip()
     if outcome.verdict is Verdict.CANNOT_RUN:
         printed = outcome.detail
@@ -49,10 +55,9 @@ def describe(outcome: Outcome, where: str, *, only_prints: bool = False) -> str:
 def brief(outcome: Outcome, *, only_prints: bool = False) -> str:
     if only_prints and outcome.verdict is Verdict.ABSENT:
         return f"It ran to the end (evidence: {outcome.evidence})"
-    verdict = f"**{outcome.verdict}** (evidence: {outcome.evidence})"
     if outcome.verdict is Verdict.CANNOT_RUN:
-        return f"{verdict}: {markup.escape(outcome.headline)}"
-    return verdict
+        return f"**{outcome.verdict}**: {markup.escape(outcome.headline)}"
+    return f"**{outcome.verdict}**: {_MEANINGS[outcome.verdict]} (evidence: {outcome.evidence})"
 
 
 def usage(used: Usage, where: str) -> str:

@@ -8,6 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from IPython.display import display
+
+from bugbook.report.display import note
+
 # On a new machine matplotlib says that it is building its font cache, and nbval compares that.
 logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
 
@@ -21,9 +25,9 @@ from PIL import Image  # noqa: E402
 # Okabe and Ito's palette, which most colour-blind readers can tell apart.
 RIGHT, WRONG, TORCH, OTHER = "#009E73", "#D55E00", "#0072B2", "#CC79A7"
 INK, GREY = "#222222", "#777777"
-WIDTH = 9.0
-_DPI = 140
-_SHOWN_DPI = 92
+WIDTH = 6.6  # inches, so that the text can still be read at the width of a phone
+_DPI = 170
+_SHOWN_DPI = 104
 _STYLE: Any = {
     "figure.constrained_layout.h_pad": 0.08,
     "figure.constrained_layout.w_pad": 0.08,
@@ -49,6 +53,7 @@ class Picture:
     png: bytes
     alt: str
     data: Mapping[str, object] = field(default_factory=dict)  # what it was drawn from
+    caption: str = ""  # Markdown, which may depend on the machine
 
     def __repr__(self) -> str:
         return f"<Figure: {self.alt}>"
@@ -56,6 +61,14 @@ class Picture:
     def _repr_png_(self) -> tuple[str, dict[str, object]]:
         shown = {"width": round(WIDTH * _SHOWN_DPI), "alt": self.alt, **self.data}
         return base64.b64encode(self.png).decode(), shown
+
+    def _ipython_display_(self) -> None:
+        png, shown = self._repr_png_()
+        display(
+            {"image/png": png, "text/plain": repr(self)}, metadata={"image/png": shown}, raw=True
+        )
+        if self.caption:
+            note(self.caption)
 
 
 @contextmanager
@@ -66,7 +79,7 @@ def canvas(height: float) -> Iterator[Figure]:
 
 def finish(figure: Figure, alt: str, evidence: str, **data: object) -> Picture:
     """`alt` must be the same on every machine. `evidence` is printed under the figure."""
-    figure.supxlabel(evidence, fontsize=8.5, color=GREY, wrap=True)
+    figure.supxlabel(evidence, fontsize=8.5, color="#666666", wrap=True)
     full, small = io.BytesIO(), io.BytesIO()
     figure.savefig(full, format="tiff", dpi=_DPI)
     # A palette cuts the file to a third, which keeps the notebooks small.

@@ -11,7 +11,7 @@ from bugbook.releases.summary import spans
 from bugbook.report import drawing
 from bugbook.report.drawing import Picture
 
-_PER_ROW = 13
+_PER_ROW = 11
 _LOOKS = {
     Verdict.REPRODUCED: (drawing.WRONG, "✗"),
     Verdict.ABSENT: (drawing.RIGHT, "✓"),
@@ -24,9 +24,9 @@ def draw(record: Record) -> Picture:
     results = record.results
     rows = math.ceil(len(results) / _PER_ROW)
     per_row = math.ceil(len(results) / rows)
-    with drawing.canvas(0.75 + 0.7 * rows) as figure:
+    with drawing.canvas(0.8 + 0.6 * rows) as figure:
         axes = figure.subplots()
-        drawing.stage(axes, max(per_row, 10), rows)
+        drawing.stage(axes, max(per_row, 8), rows)
         for index, result in enumerate(results):
             x, y = index % per_row + 0.5, rows - index // per_row
             colour, mark = _LOOKS[result.verdict]
@@ -41,7 +41,7 @@ def draw(record: Record) -> Picture:
         figure.legend(handles=legend, loc="outside upper left", ncols=4)
         whose = "" if record.package == "torch" else f" of {record.package}"
         if whose:
-            figure.suptitle(f"Releases{whose}", x=0.99, ha="right", size=11)
+            axes.set_title(f"Releases{whose}")
         evidence = ", ".join(sorted({result.evidence for result in results}))
         return drawing.finish(
             figure,

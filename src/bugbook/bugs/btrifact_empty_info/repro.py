@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/pull/9907 - right: factoring 0 x 0 matrices succeeds."""
+"""This passes if factoring 0 x 0 matrices succeeds."""
 
 import torch
 

@@ -21,7 +21,7 @@ def routes(scalar: Tensor, *, faulty: Sequence[Operand], fix: Sequence[Operand])
         return drawing.finish(
             figure,
             "a CPU scalar is refused as a pointer, and reaches the kernel as a number",
-            f"Evidence: reenacted, with x on {device}.",
+            f"Evidence: reenacted, with x on the device {device}.",
         )
 
 
@@ -31,24 +31,24 @@ def _route(
     assert isinstance(x, Tensor)
     drawing.stage(axes, 10, 10, title, colour)
     drawing.region(axes, (0, 7.4), (10, 2.6), "host memory")
-    drawing.region(axes, (0, 3.9), (10, 3.0), "the launch's arguments")
-    drawing.region(axes, (0, 0), (10, 3.4), f"device ({x.device})")
-    box(axes, (7.3, 8.6), (4.4, 1.5), f"values\n0-dim tensor, {scalar.item():g}", colour)
-    box(axes, (2.5, 5.0), (4.0, 1.3), _argument(x))
+    drawing.region(axes, (0, 3.9), (10, 3.0), "arguments")
+    drawing.region(axes, (0, 0), (10, 3.4), "the GPU")
+    box(axes, (7.3, 8.45), (4.4, 1.2), f"tensor({scalar.item():g})", colour)
+    box(axes, (2.5, 5.0), (4.4, 1.3), _argument(x))
     box(axes, (7.3, 5.0), (4.4, 1.3), _argument(values), colour)
-    box(axes, (2.5, 1.3), (4.0, 1.5), f"x\n{x.numel()} elements")
-    arrow(axes, (4.0, 4.35), (4.0, 2.05))
+    box(axes, (2.4, 1.3), (4.2, 1.5), "x")
+    arrow(axes, (4.3, 4.35), (4.3, 2.05))
     if isinstance(values, Tensor):
         arrow(axes, (7.3, 5.65), (7.3, 7.85), colour)
     else:
         arrow(axes, (7.3, 7.85), (7.3, 5.65), colour)
         drawing.label(axes, (7.5, 6.4), ".item()", colour, ha="left")
     try:
-        result = launch(x, values, x.dtype, x.device)
+        launch(x, values, x.dtype, x.device)
     except AssertionError:
-        box(axes, (7.3, 1.3), (4.4, 1.5), "no kernel:\nthe launcher refuses", GREY, color=colour)
+        box(axes, (7.3, 1.3), (4.4, 1.5), "no kernel:\nthe assert", GREY, color=colour)
     else:
-        box(axes, (7.3, 1.3), (4.4, 1.5), f"kernel\nresult on {result.device}", colour)
+        box(axes, (7.3, 1.3), (4.4, 1.5), "the kernel runs", colour)
         arrow(axes, (7.3, 4.35), (7.3, 2.05), colour)
         arrow(axes, (4.5, 1.3), (5.1, 1.3))
     return x.device
@@ -56,5 +56,5 @@ def _route(
 
 def _argument(operand: Operand) -> str:
     if isinstance(operand, Tensor):
-        return f"pointer into {operand.device}"
-    return f"the number {operand:g}"
+        return "a host pointer" if operand.is_cpu else "a GPU pointer"
+    return f"the value {operand:g}"

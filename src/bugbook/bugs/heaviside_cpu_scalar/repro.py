@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/issues/46681 - right: a CPU scalar works on either side."""
+"""This passes if a CPU scalar works on either side."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/issues/186556 - right: the gradient is 2 to the exponent."""
+"""This passes if the gradient of x * 2**exponent is 2**exponent."""
 
 import torch
 

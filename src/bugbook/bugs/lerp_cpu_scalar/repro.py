@@ -1,4 +1,4 @@
-"""lerp with a CPU scalar - right: a result on the GPU, or an ordinary error about devices."""
+"""This passes if lerp gives a result on the GPU, or an ordinary error about devices."""
 
 import torch
 

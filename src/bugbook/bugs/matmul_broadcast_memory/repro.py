@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/issues/154128 - right: nothing dwarfs operands and result."""
+"""This passes if no allocation is far larger than the operands and the result together."""
 
 import os
 

@@ -8,6 +8,8 @@ from bugbook.measure.operators import Product
 from bugbook.report import drawing
 from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, box, label
 
+_MOST_ROWS = 6
+
 
 def weight_passes(*, faulty: Product, fix: Product) -> Picture:
     with drawing.canvas(3.6) as figure:
@@ -17,20 +19,24 @@ def weight_passes(*, faulty: Product, fix: Product) -> Picture:
         return drawing.finish(
             figure,
             "bmm goes through the whole weight for every row, and mm once for them all",
-            "Evidence: reenacted. The operator and its shapes, as the profiler saw them.",
+            "Evidence: reenacted. Each way's operator and shapes, as the profiler saw them.",
         )
 
 
 def _panel(axes: Axes, title: str, colour: str, product: Product) -> None:
     *batch, rows, _ = product.left
     count = math.prod(batch)
-    shapes = f"{product.name}({list(product.left)}, {list(product.right)})"
-    drawing.stage(axes, 10, count * rows + 0.8, f"{title}: {shapes}", colour)
-    for index in range(count):
-        middle = (count - index - 0.5) * rows + 0.8
-        for row in range(rows):
-            y = middle + 0.7 * ((rows - 1) / 2 - row)
-            box(axes, (1.9, y), (3.6, 0.7), f"row {index * rows + row} of x", TORCH)
-        label(axes, (4.4, middle), "×", size=15)
-        box(axes, (7.3, middle), (4.4, 0.7 * rows), "the whole weight", colour)
-    label(axes, (5, 0.3), f"passes over the weight: {count}", GREY if count == 1 else colour)
+    drawn = min(count, _MOST_ROWS)
+    each = min(rows, max(_MOST_ROWS // drawn, 1))
+    drawing.stage(axes, 10, drawn * each + 1.6, f"{title}: {product.name}", colour)
+    for index in range(drawn):
+        middle = (drawn - index - 0.5) * each + 1.6
+        for row in range(each):
+            y = middle + 0.7 * ((each - 1) / 2 - row)
+            box(axes, (1.4, y), (2.6, 0.7), f"row {index * rows + row}", TORCH)
+        label(axes, (3.3, middle), "×", size=15)
+        box(axes, (6.8, middle), (5.8, 0.7 * each), "the whole weight", colour)
+    if left_out := count * rows - drawn * each:
+        label(axes, (1.4, 1.35), f"{left_out} more", GREY)
+    shapes = f"{list(product.left)} @ {list(product.right)}"
+    label(axes, (5, 0.5), f"{shapes}\npasses over the weight: {count}", colour)

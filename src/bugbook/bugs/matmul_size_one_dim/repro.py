@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/issues/186148 - right: one mm, as for any contiguous input."""
+"""This passes if the product is one call of mm, as for any other contiguous input."""
 
 import os
 import timeit

@@ -8,38 +8,39 @@ from bugbook.releases.result import Result
 from bugbook.report import drawing
 from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, box, label
 
-_MARGIN = 0.62  # in piece widths
+_MOST_ROWS = 8
 
 
 def passes(pieces: Sequence[Piece], *, faulty: Sequence[float], fix: Sequence[float]) -> Picture:
-    """`faulty` and `fix` are the output's values after each piece."""
-    count = sum(piece.source.numel() for piece in pieces)
-    with drawing.canvas(3.9) as figure:
+    """`faulty` and `fix` are the output's values after each piece. A long list loses its middle."""
+    count, rows = sum(piece.source.numel() for piece in pieces), list(range(len(pieces)))
+    if len(rows) > _MOST_ROWS:
+        rows = [*rows[:3], -1, *rows[-3:]]
+    with drawing.canvas(1.4 + 0.55 * len(rows)) as figure:
         axes = figure.subplots()
-        title = f"The mean of N = {count:,} ones, in {len(pieces)} launches"
-        drawing.stage(axes, _MARGIN + len(pieces), 8, title)
-        label(axes, (0, 7.1), "input", ha="left")
-        label(axes, (0, 5.45), "flags", ha="left")
-        centres = [_MARGIN + index + 0.5 for index in range(len(pieces))]
-        for x, piece in zip(centres, pieces, strict=True):
-            extent = f"{piece.source.numel():,} ones\n{units.size(piece.source.nbytes)}"
-            box(axes, (x, 7.1), (1, 1.6), extent, TORCH)
-            for y, name in ((5.75, "accumulate"), (5.15, "final")):
-                raised = getattr(piece, name)
-                font = {"weight": "bold"} if raised else {"color": GREY}
-                label(axes, (x, y), f"{name} = {raised:d}", **font)
-        for y, name, values, colour in ((3.3, "faulty", faulty, WRONG), (1.0, "fix", fix, RIGHT)):
-            label(axes, (0, y), f"output,\n{name}", colour, ha="left", weight="bold")
-            for x, value in zip(centres, values, strict=True):
-                text = f"{value:,.0f}" if value > 1 else f"{value:.4g}"
-                kind = "(a raw sum)" if value > 1 else "(after ÷ N)"
-                box(axes, (x, y), (0.76, 1.6), f"{text}\n{kind}", colour)
-                if x != centres[-1]:
-                    arrow(axes, (x + 0.38, y), (x + 0.62, y), colour)
+        title = f"The mean of N = {count:,} ones comes out as {faulty[-1]:.3g}"
+        drawing.stage(axes, 10, len(rows) + 0.9, title)
+        columns = ((5.4, "faulty", faulty, WRONG), (8.5, "fix", fix, RIGHT))
+        for x, name, _, colour in columns:
+            label(axes, (x, len(rows) + 0.4), f"the output, {name}", colour, weight="bold")
+        for row, index in enumerate(rows):
+            y = len(rows) - row - 0.5
+            if index < 0:
+                label(axes, (5, y), f"{len(pieces) - len(rows) + 1} more pieces", GREY)
+                continue
+            source = pieces[index].source
+            extent = f"piece {index + 1}, {units.size(source.nbytes)}\n{source.numel():,} ones"
+            box(axes, (1.7, y), (3.3, 0.86), extent, TORCH, size=10)
+            for x, _, values, colour in columns:
+                value = values[index]
+                text = f"{value:,.0f}" if value > 1 else f"÷ N = {value:.4g}"
+                box(axes, (x, y), (2.7, 0.58), text, colour)
+                if row < len(rows) - 1:
+                    arrow(axes, (x, y - 0.26), (x, y - 0.74), colour)
         return drawing.finish(
             figure,
-            "four pieces with their two flags, and the output after each, faulty and fixed",
-            "Evidence: reenacted. The true size and limit, on a meta tensor, which has no data.",
+            "the pieces of a mean, and the output after each, faulty and fixed",
+            "Evidence: reenacted, with the true size and limit.",
         )
 
 

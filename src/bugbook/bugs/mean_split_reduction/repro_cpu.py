@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/issues/15837, on the CPU - right: the mean of ones is 1."""
+"""This passes if the mean of ones is 1."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""multi_margin_loss on an empty batch - right: the sum of no losses is 0."""
+"""This passes if the sum of no losses is 0."""
 
 import torch
 import torch.nn.functional as F

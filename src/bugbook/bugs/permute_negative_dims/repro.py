@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/issues/5943 - right: backward returns a gradient of ones."""
+"""This passes if backward returns a gradient of ones."""
 
 import torch
 from torch.autograd import Variable  # releases before 0.4 need it

@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/issues/10850 - right: the result is on x's GPU."""
+"""This passes if the result is on x's GPU."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""https://github.com/pytorch/pytorch/issues/111189 - right: the integers come back in order."""
+"""This passes if the integers come back in order."""
 
 import torch
 

@@ -1,0 +1,125 @@
+"""What any notebook calls, with or without a bug: its device, its measurements and its notes."""
+
+import platform
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+
+import torch
+
+from bugbook.core import markup, parameters
+from bugbook.core.records import Evidence
+from bugbook.hunt.sweep.sweeping import sweep as sweep_operators
+from bugbook.measure.machine import Machine
+from bugbook.measure.sweep import SMALLEST_BYTES, Candidates, sizes_up_to, sweep
+from bugbook.ops import route
+from bugbook.releases.result import Result
+from bugbook.report import display, hunted, injected, plots
+from bugbook.report.cost import Cost
+from bugbook.report.drawing import Picture
+
+
+def choose_machine(**given: object) -> tuple[parameters.Parameters, Machine]:
+    """Check a notebook's parameters, those that papermill injected under a wrong name included."""
+    injected.check_names()
+    checked = parameters.parse(given)
+    machine = Machine.choose(checked.device)
+    machine.largest_input(checked.max_mib)  # refuse now, not after the slow cells
+    return checked, machine
+
+
+class Notebook:
+    """docs/workbooks.md describes each method."""
+
+    def __init__(self, **given: object) -> None:
+        self.parameters, self.machine = choose_machine(**given)
+
+    @cached_property
+    def device(self) -> torch.device:
+        self.machine.prepare()
+        return self.machine.device
+
+    def environment(self) -> None:
+        rows = {
+            "torch": f"{torch.__version__}, commit {torch.version.git_version[:10]}",
+            "CUDA in the build": torch.version.cuda or "none",
+            "Python": platform.python_version(),
+            "System": f"{platform.system()} {platform.machine()}, {' '.join(platform.libc_ver())}",
+            "Device": self.machine.name,
+            "CPU instructions": torch.backends.cpu.get_cpu_capability(),
+        }
+        self.table(["Part", "In this run"], [(k, markup.escape(v)) for k, v in rows.items()])
+
+    def which_path(self) -> None:
+        if reason := route.obstacle(self.device):
+            display.note(f"In this run the fix used **torch primitives**, because {reason}.")
+        elif self.machine.dry:
+            display.note(
+                "In this run the fix compiled its **Triton kernel** and launched it on a dry GPU. "
+                "The values came from Triton's interpreter."
+            )
+        else:
+            display.note(f"In this run the fix used its **Triton kernel**, on {self.machine.name}.")
+
+    def measure(
+        self,
+        candidates: Candidates,
+        make_input: Callable[[int], torch.Tensor],
+        *,
+        shrink: int = 1,
+        counts: Sequence[int] = (),
+        of: str = "items",
+    ) -> Cost:
+        """Check that the candidates agree, then measure them. `make_input` takes a byte count.
+
+        `shrink` divides the largest size, for work that is slow or takes much memory. With
+        `counts`, `make_input` takes each of those instead, and `of` says what they count.
+        """
+        first_input = make_input(counts[0] if counts else SMALLEST_BYTES)
+        machine = Machine(first_input.device)  # some work is for the CPU alone
+        sizes = counts or sizes_up_to(machine.largest_input(self.parameters.max_mib) // shrink)
+        sample = make_input(sizes[:2][-1])
+        first, *others = (function(sample) for function in candidates.values())
+        for other in others:
+            torch.testing.assert_close(other, first, rtol=1e-3, atol=1e-3)
+        curves = sweep(candidates, make_input, sizes, self.parameters.repeats, counted=bool(counts))
+        return Cost(curves, machine.description, machine.evidence, of if counts else "")
+
+    def plot(
+        self,
+        curves: Mapping[str, plots.Curve],
+        *,
+        x: str,
+        y: str,
+        unit: str = "",
+        log: str = "",
+        source: Sequence[Result] | torch.device | str = "cpu",
+    ) -> Picture:
+        """`source` is the device that the numbers came from, recorded runs, or "reenacted"."""
+        if source == Evidence.REENACTED:
+            evidence = "reenacted, with our faulty version"
+        elif isinstance(source, torch.device | str):
+            machine = Machine(torch.device(source))
+            evidence = f"{machine.evidence}. On {machine.name}, torch {torch.__version__}"
+        else:
+            kinds = " and ".join(dict.fromkeys(result.evidence for result in source))
+            releases = " and ".join(result.release for result in source)
+            processor = source[0].processor and f" ({source[0].processor})"
+            evidence = f"{kinds}. Recorded on {source[0].package} {releases}{processor}"
+        return plots.lines(curves, x, y, unit, log, f"Evidence: {evidence}.")
+
+    @staticmethod
+    def hunt(detector: str, ops: Sequence[str]) -> set[str]:
+        """Run a detector live, never on a real GPU. Returns the operators with findings."""
+        findings = sweep_operators(detector, ops)
+        display.note(hunted.describe(findings, [ops] if isinstance(ops, str) else ops))
+        return {finding.op for finding in findings}
+
+    @staticmethod
+    def note(markdown: str) -> None:
+        """Say something that depends on this machine."""
+        display.note(markdown)
+
+    @staticmethod
+    def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        """Tabulate something that depends on this machine."""
+        display.note(markup.table(header, rows))

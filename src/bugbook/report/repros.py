@@ -1,0 +1,145 @@
+"""Run a notebook's scripts in child processes, show the verdicts, and hold them to the history."""
+
+import importlib.metadata
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from bugbook.core import bundle, host, markup, privacy, targets
+from bugbook.core.reasons import Reason
+from bugbook.core.records import DEFAULT_SECONDS, Bug, Outcome, Verdict
+from bugbook.core.targets import Target
+from bugbook.isolate.obstacles import BROKEN_GPU
+from bugbook.isolate.runner import Runner
+from bugbook.releases import history
+from bugbook.releases.job import Build, environment_of
+from bugbook.releases.matrix import Options, run_matrix
+from bugbook.report import caveats, display
+
+_DRY_VALUES_BYTES = 10**9  # a card runs the repro unasked, so it must stay light
+_LACKS_A_GPU = {Reason.NO_CUDA, Reason.NO_GPU, Reason.TOO_FEW_GPUS, Reason.ASKS_FOR_GPU}
+_LACKS_A_GPU |= {Reason.NO_KERNELS, *BROKEN_GPU.values()}
+_Key = tuple[str, int, Build | None]
+
+
+@dataclass
+class Repros:
+    """Without a `bug`, any failure counts and there is no history. It imports no torch."""
+
+    bug: Bug | None = None
+    seconds: float | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    gpu: str = ""  # the name of the real one
+    _latest: dict[_Key, Outcome] = field(default_factory=dict)
+    _shown: set[_Key] = field(default_factory=set)
+
+    @property
+    def folder(self) -> Path:
+        return self.bug.folder if self.bug else Path.cwd()
+
+    def script(self, name: str = "repro.py") -> Target:
+        """Read anew each time, since the reader may have edited it."""
+        return targets.resolve(str(self.folder / name), seconds=self.seconds, with_files=False)
+
+    def cell(self, source: str) -> Target:
+        """The bug's script that has this code, or else an edit of its repro."""
+        code = targets.checked_code(source, "this cell")
+        if not self.bug:
+            return Target(source, seconds=DEFAULT_SECONDS, name="the cell", path=self.folder)
+        scripts = [self.script(path.name) for path in targets.scripts_of(self.folder)]
+        same = (script for script in scripts if targets.code_of(script.source) == code)
+        found = next(same, replace(scripts[0], path=self.folder))
+        return found if found.source.strip() == source.strip() else replace(found, source=source)
+
+    def run(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
+        target = replace(target, bundle=bundle.of(self.folder), env={**target.env, **self.env})
+        runner = Runner(dry_gpus=dry_gpus, values_bytes=_DRY_VALUES_BYTES)
+        outcome: Outcome = (
+            run_matrix([target], [build], Options(runner, workers=1))[0][0]
+            if build
+            else runner.run(target)
+        )
+        return privacy.scrub_outcome(outcome, target.source)
+
+    def latest(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
+        key = (target.source, dry_gpus, build)
+        if key not in self._latest:
+            self._latest[key] = self.run(target, dry_gpus, build)
+        return self._latest[key]
+
+    def fresh(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
+        """The first cell to show a script may use the card's run. After that, it runs again."""
+        key = (target.source, dry_gpus, build)
+        if key in self._shown:
+            self._latest.pop(key, None)
+        self._shown.add(key)
+        return self.latest(target, dry_gpus, build)
+
+    def stand_ins(self, outcome: Outcome) -> int:
+        """How many dry GPUs to try, after a run for which real ones were lacking."""
+        return self.bug.gpus if self.bug and outcome.reason in _LACKS_A_GPU else 0
+
+    def show(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> None:
+        outcome, before, after = self.fresh(target, dry_gpus, build), [], []
+        if not dry_gpus and (dry_gpus := self.stand_ins(outcome)):
+            why = markup.escape(outcome.headline)
+            before.append(f"Here {why}, so it ran on {display.dry_gpus(dry_gpus)}.")
+            outcome = self.fresh(target, dry_gpus, build)
+        elif not dry_gpus and outcome.reason in _LACKS_A_GPU - {Reason.NO_CUDA}:
+            after.append("`%%repro --dry-gpus N` runs it on stand-ins, which need no hardware.")
+        if self.bug and not target.path.is_file():
+            after.append("**This script is edited, so it has no history.**")
+            if outcome.verdict is Verdict.DIFFERENT:
+                after.append("`[signature]` in `bug.toml` says how the bug fails.")
+        words = self.describe(target, outcome, self.where(outcome, dry_gpus))
+        display.note("\n\n".join([*before, words, *after, *caveats.of_a_pass(target, outcome)]))
+        if not build:
+            self.check(target, outcome, dry_gpus)
+
+    def describe(self, target: Target, outcome: Outcome, where: str) -> str:
+        # An edit may have taken out the check by which the bug fails.
+        unchecked = target.only_prints or (target.checks_nothing and not target.path.is_file())
+        return display.describe(outcome, markup.escape(where), only_prints=unchecked)
+
+    def where(self, outcome: Outcome, dry_gpus: int = 0) -> str:
+        hardware = self.gpu or host.processor_name()
+        if dry_gpus:
+            hardware = display.dry_gpus(dry_gpus)
+        elif not self.gpu and outcome.usage and outcome.usage.gpu_bytes:
+            hardware += " and a GPU"
+        return ", ".join(filter(None, (self.versions(outcome.torch), hardware)))
+
+    def versions(self, torch: str) -> str:
+        record = history.current(self.script()) if self.bug else None
+        versions = {"torch": torch}
+        if record and record.package != "torch":
+            versions = {record.package: installed(record.package) or "missing", **versions}
+        return ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+
+    def check(self, target: Target, outcome: Outcome, dry_gpus: int = 0) -> None:
+        """Where history.json knows this script and this release, the verdict must agree."""
+        if not (self.bug and target.path.is_file() and (record := history.current(target))):
+            return
+        # A script that picks its own device may have run on another one for the record.
+        if target.looks_for_a_gpu and not (dry_gpus and record.dry_gpus):
+            return
+        version = installed(record.package)
+        known = record.contradicted_by(outcome.verdict, version, environment_of(sys.executable))
+        options = f" --package {record.package}" * (record.package != "torch")
+        options += f" --dry-gpus {record.dry_gpus}" * bool(record.dry_gpus)
+        name = self.bug.id if target.path == self.bug.repro else f"FOLDER/{target.path.name}"
+        assert not known, (
+            f"history.json has {known.verdict} for {known.release}, but on {record.package} "
+            f"{version} here the repro is {outcome.verdict}: {outcome.detail}. "
+            f"If that is now right, run `bugbook matrix {name} --record{options}`."
+        )
+
+
+def installed(package: str) -> str:
+    if package == "torch" and package in sys.modules:
+        return str(sys.modules[package].__version__)
+    with suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(package)
+    return ""
