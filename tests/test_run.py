@@ -71,10 +71,9 @@ def test_a_hang_is_stopped_and_earlier_results_are_kept(tmp_path):
     assert main(["run", folder, "--out", str(out), "--timeout", "3"]) == 1
     stored = json.loads((out / "results.json").read_text())
     assert stored["format"] == 1
-    assert [(r["id"], r["error"]) for r in stored["results"]] == [
-        ("earlier", None),
-        ("hangs", "stopped at the time limit of 3 s"),
-    ]
+    earlier, hangs = stored["results"]
+    assert (earlier["id"], earlier["error"], hangs["id"]) == ("earlier", None, "hangs")
+    assert hangs["error"].endswith("stopped at the time limit of 3 s")
 
 
 def test_a_notebook_that_eats_memory_is_stopped(tmp_path, monkeypatch):

@@ -76,7 +76,9 @@ def _execute(
         )
         with suppress(UsageError):  # stopped before it wrote, or while it did
             notebook = notebooks.read(folder / "out.ipynb")
-    result = results.of_notebook(job.id, notebook, _why_it_stopped(finished, limits))
+    why = _why_it_stopped(finished, limits)
+    in_a_cell = why and notebooks.mark_stopped(notebook, why)
+    result = results.of_notebook(job.id, notebook, None if in_a_cell else why)
     seconds = round(time.monotonic() - started, 1)
     return notebook, dataclasses.replace(result, seconds=seconds, parameters=job.parameters)
 
@@ -85,6 +87,7 @@ def _without_outputs(notebook: NotebookNode) -> NotebookNode:
     cleared = copy.deepcopy(notebook)
     for cell in notebooks.code_cells(cleared):
         cell.update(outputs=[], execution_count=None)
+        cell.metadata.pop("papermill", None)
     return cleared
 
 

@@ -11,6 +11,8 @@ from bugbook.core.errors import UsageError
 
 FORMAT = 1
 MAX_PRINTED = 1_000_000  # characters of one cell
+_BANNER = "papermill-error-cell-tag"  # on the cells of red text that it adds to a failed run
+_STOPPED = "bugbook.Stopped"  # the error of a cell that was ended from outside
 
 
 def read(path: Path) -> NotebookNode:
@@ -24,11 +26,16 @@ def read(path: Path) -> NotebookNode:
         if cell.setdefault("cell_type", "raw") == "code":
             cell.setdefault("outputs", [])
             cell.setdefault("execution_count", None)
+    notebook.cells = [cell for cell in notebook.cells if _BANNER not in tags(cell)]
     return notebook
 
 
 def to_text(notebook: NotebookNode) -> str:
     return f"{nbformat.writes(notebook)}\n"
+
+
+def tags(cell: NotebookNode) -> list[str]:
+    return list(cell.get("metadata", {}).get("tags", ()))
 
 
 def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
@@ -54,14 +61,32 @@ def records(notebook: NotebookNode) -> dict[str, Any]:
     }
 
 
-def failure(notebook: NotebookNode) -> str | None:
-    """Why it did not run to the end. papermill's own marks say "completed" even after a crash."""
+def mark_stopped(notebook: NotebookNode, why: str) -> bool:
+    """Give the last cell that papermill started an error of its own. False if it started none."""
+    for cell in reversed(code_cells(notebook)):
+        if cell.metadata.get("papermill", {}).get("start_time"):
+            error = nbformat.v4.new_output("error", ename=_STOPPED, evalue=why, traceback=[why])
+            cell.outputs.append(error)
+            return True
+    return False
+
+
+def failed_cell(notebook: NotebookNode) -> tuple[NotebookNode, str] | None:
+    """Where it stopped, and why. papermill's own marks say "completed" even after a crash."""
     cells = code_cells(notebook)
     for number, cell in enumerate(cells, 1):
+        place = f"cell {number} of {len(cells)}"
         for output in cell.outputs:
             if output.output_type == "error":
+                ending = "did not finish" if output.ename == _STOPPED else f"raised {output.ename}"
                 message = output.evalue.strip().partition("\n")[0]
-                return f"cell {number} of {len(cells)} raised {output.ename}: {message}"
+                return cell, f"{place} {ending}: {message}"
         if cell.execution_count is None:
-            return f"cell {number} of {len(cells)} never ran"
+            return cell, f"{place} never ran"
     return None
+
+
+def failure(notebook: NotebookNode) -> str | None:
+    """Why it did not run to the end."""
+    failed = failed_cell(notebook)
+    return failed[1] if failed else None
