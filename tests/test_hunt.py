@@ -11,13 +11,15 @@ import pytest
 import torch
 
 from bugbook.cli import main
+from bugbook.core import catalog
 from bugbook.core.errors import UsageError
 from bugbook.core.records import Evidence
 from bugbook.hunt import detectors
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.checking import as_operator
 from bugbook.hunt.findings import saving
-from bugbook.hunt.findings.page import findings_page, review_of
+from bugbook.hunt.findings.faults import faults_in
+from bugbook.hunt.findings.page import findings_page
 from bugbook.hunt.findings.records import Coverage, Finding, Kind
 from bugbook.hunt.findings.report import Findings, load_findings
 from bugbook.hunt.subjects import Subject
@@ -233,8 +235,22 @@ def test_every_stored_finding_has_a_review_and_a_script_that_parses():
     stored = load_findings()
     assert stored
     for found in stored:
-        assert review_of(found)[1] != "Not reviewed.", found.op
         compile(found.repro, found.op, "exec")
+    faults = faults_in(stored)
+    assert [fault.review.title for fault in faults if not fault.review.fault] == []
+    assert sum(len(fault.findings) for fault in faults) == len(stored) > len(faults)
+    notebooks = {chapter.id for chapter in catalog.built_in().chapters()}
+    assert {fault.review.notebook for fault in faults} <= {*notebooks, ""}
+
+
+def test_faults_are_ranked_and_a_finding_with_no_review_is_still_listed():
+    stored = load_findings()
+    first, *_, last = faults_in(stored)
+    assert first.kind == "wrong-answer"
+    assert (last.kind, last.review.private) == ("crash-on-invalid-input", True)
+    new = dataclasses.replace(stored[0], op="new")
+    unreviewed = faults_in([new, *stored])[-1]
+    assert (unreviewed.findings, unreviewed.review.fault) == ([new], False)
 
 
 def test_a_detector_is_one_file(tmp_path):

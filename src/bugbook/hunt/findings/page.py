@@ -1,70 +1,94 @@
-"""docs/findings.md, from the stored hunt and its review.
+"""The page of findings, in Markdown: docs/findings.md, and the same page on the site.
 
 python -m bugbook.hunt.findings.page
 """
 
-import tomllib
-from pathlib import Path
+from itertools import groupby
 
 from bugbook.core.markup import escape, fence, table
-from bugbook.hunt.findings.records import Finding
+from bugbook.core.records import Evidence
+from bugbook.hunt.findings.faults import Fault, faults_in
 from bugbook.hunt.findings.report import KINDS, Findings, evidence_words, load_findings
-
-_REVIEWS = Path(__file__).parents[1] / "reviews.toml"
 
 _INTRODUCTION = """\
 # Findings in today's PyTorch
 
-The detectors found these faults in torch {torch}: {count} findings in {operators} operators, from
-a sweep of {title}. Each script below failed in a fresh process. None has been posted upstream, and
-some may be known there already.
+The [detectors](hunting.md) swept {title} of torch {torch}. Their {count} findings come down to
+**{faults} distinct faults**, listed here with the worst first. Each script failed in a fresh
+process.
 
-- **real** means that the script failed on the CPU.
+> The reviews are model-labelled, and no maintainer has confirmed them. We have posted nothing
+> upstream. Upstream's status is from a search of its tracker, which may have missed a report or a
+> later change."""
+
+_RUNNING = """\
+## Running a script
+
+Save it as `script.py`. It fails while the fault is there.
+
+- **real** means that it failed on the CPU. Run it with `python script.py`.
 - **seen only on dry GPUs** means that torch's CUDA host code did this on a
-  [stand-in runtime](dry-gpus.md). The hunt has not run it on a real GPU. Save the script and run
-  `bugbook matrix SCRIPT --dry-gpus 2`.
+  [stand-in runtime](dry-gpus.md). The hunt has not run it on a real GPU. The command below needs a
+  CUDA build of torch, but no GPU. A script that counts launches runs only in this way.
 
-The reviews are model-labelled, and no maintainer has confirmed them. They judge {faults} of the
-{count} findings to be real faults. Several findings can share one fault, as the reviews say.
+```console
+$ bugbook matrix script.py --dry-gpus 2
+```"""
 
-This page is generated. [Hunting](hunting.md#refreshing-the-findings) says how to refresh it."""
-
-
-def review_of(finding: Finding) -> tuple[bool, str]:
-    """Whether the review judges a stored finding to be a real fault, and its reasons."""
-    for review in tomllib.loads(_REVIEWS.read_text(encoding="utf-8"))["review"]:
-        subject = finding.op in review["ops"] and finding.detector == review["detector"]
-        if subject and review.get("evidence", finding.evidence) == finding.evidence:
-            return review["fault"], " ".join(review["note"].split())
-    return False, "Not reviewed."
+_GENERATED = """\
+This page is generated from a stored hunt. [Hunting](hunting.md#refreshing-the-findings) says how to
+refresh it."""
 
 
 def findings_page() -> str:
     report = load_findings()
+    faults = list(enumerate(faults_in(report), 1))
     parts = [
         _INTRODUCTION.format(
             torch=report.torch,
             title=report.title,
             count=len(report),
-            operators=len({finding.op for finding in report}),
-            faults=sum(review_of(finding)[0] for finding in report),
+            faults=sum(fault.review.fault for _, fault in faults),
         ),
-        table(
-            ["Operator", "Detector", "Cause", "Evidence"],
-            ([f"`{f.op}`", f.detector, escape(f.cause), evidence_words(f)] for f in report),
-        ),
+        table(["#", "Fault", "Evidence", "Upstream"], (_row(*fault) for fault in faults)),
+        _RUNNING,
     ]
-    for group in report.by_cause():
-        parts.append(f"## {KINDS[group[0].kind]}: {escape(group[0].cause)}")
-        for finding in group:
-            fault, note = review_of(finding)
-            parts += [
-                f"### `{finding.op}` ({evidence_words(finding)})",
-                f"`{finding.detail}`",
-                f"Review: {'a fault' if fault else 'not counted as a fault'}. {note}",
-                fence(finding.repro, "python"),
-            ]
-    return "\n\n".join([*parts, "## Coverage", *_coverage(report)]) + "\n"
+    for heading, group in groupby(faults, key=lambda ranked: _heading(ranked[1])):
+        parts += [f"## {heading}", *(part for fault in group for part in _section(*fault))]
+    return "\n\n".join([*parts, "## Coverage", *_coverage(report), _GENERATED]) + "\n"
+
+
+def _heading(fault: Fault) -> str:
+    return KINDS[fault.kind] if fault.review.fault else "Not counted as faults"
+
+
+def _row(rank: int, fault: Fault) -> list[str]:
+    real = any(finding.evidence == Evidence.REAL for finding in fault.findings)
+    title = f"[{fault.review.title}](#fault-{rank})"
+    return [str(rank), title, "real" if real else "dry&nbsp;GPUs", fault.review.status]
+
+
+def _section(rank: int, fault: Fault) -> list[str]:
+    review = fault.review
+    found_by = f"It was found by `{review.detector}`."
+    if review.notebook:
+        link = f"[{escape(review.notebook)}](../notebooks/{review.notebook}.ipynb)"
+        found_by += f" The notebook {link} explains this kind of fault."
+    parts = [
+        f'<a id="fault-{rank}"></a>',
+        f"### {rank}. {review.title}",
+        f"{review.note}\n{found_by}",
+        f"**Upstream: {review.status}.** {review.upstream}".strip(),
+    ]
+    for finding in sorted(fault.findings, key=lambda finding: review.ops.index(finding.op)):
+        summary = f"Script for <code>{finding.op}</code> ({evidence_words(finding)})"
+        parts += [
+            f"<details><summary>{summary}</summary>",
+            f"`{finding.detail}`",
+            fence(finding.repro, "python"),
+            "</details>",
+        ]
+    return parts
 
 
 def _coverage(report: Findings) -> list[str]:
