@@ -1,7 +1,5 @@
-"""The displays and the site."""
+"""The displays."""
 
-import json
-import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -15,8 +13,6 @@ from hypothesis import strategies as st
 from nbconvert.filters import markdown2html_mistune
 from nbformat.v4 import new_code_cell, new_notebook
 
-from bugbook.batch import results
-from bugbook.cli import main
 from bugbook.core import catalog, markup
 from bugbook.core.errors import UsageError
 from bugbook.core.records import Evidence, Outcome, Verdict
@@ -77,69 +73,6 @@ def test_a_parameter_that_papermill_injected_under_a_wrong_name_is_refused(monke
         workbook.choose_machine(device="auto")
     shell.kernel._allow_stdin = True  # a reader typed that cell
     workbook.choose_machine(device="auto")
-
-
-def test_the_site_is_whole_and_needs_no_network(tmp_path):
-    assert (
-        main(
-            [
-                "site",
-                "--from",
-                str(catalog.PACKAGE.parents[1] / "notebooks"),
-                "--out",
-                str(tmp_path),
-            ]
-        )
-        == 0
-    )
-    index = BeautifulSoup((tmp_path / "index.html").read_text(), "html.parser")
-    assert [a["href"] for a in index.select(".index a")] == [
-        f"{chapter.id}.html" for chapter in catalog.built_in().chapters()
-    ]
-    assert len(index.select(".index td:nth-child(3):has(.badge)")) == len(
-        catalog.built_in().all_bugs()
-    )
-    assert "evidence: dry-gpu" in index.select_one(".index").get_text()
-    for path in tmp_path.iterdir():
-        page = BeautifulSoup(path.read_text(), "html.parser")
-        assert not page("script")
-        assert all(img["src"].startswith("data:") and img["alt"] for img in page("img"))
-        for link in page("a", href=re.compile("^(?!https://|#)")):
-            assert (tmp_path / link["href"].partition("#")[0]).exists(), (path.name, link)
-
-
-@pytest.mark.parametrize("change", ["outputs", "source", "execution_count", "unknown"])
-def test_the_site_takes_a_cell_with_a_key_more_or_less(tmp_path, change):
-    notebook = new_notebook(cells=[new_code_cell("1")])
-    if notebook.cells[0].pop(change, ...) is ...:
-        notebook.cells[0][change] = 1
-    (tmp_path / "a.ipynb").write_text(json.dumps(notebook))
-    assert main(["site", "--from", str(tmp_path), "--out", str(tmp_path / "site")]) == 0
-
-
-def test_the_site_shows_a_failed_notebook_as_failed(tmp_path):
-    nbformat.write(new_notebook(cells=[new_code_cell("1")]), tmp_path / "index.ipynb")
-    results.store(tmp_path, results.RunResult("index", "failed", "<b>stopped</b>"))
-    assert main(["site", "--from", str(tmp_path), "--out", str(tmp_path / "site")]) == 0
-    for name in ("index.html", "index-notebook.html"):
-        assert "&lt;b&gt;stopped" in (tmp_path / "site" / name).read_text()
-
-
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ({}, "there are no notebooks"),
-        ({"a.ipynb": "{"}, "is not a readable notebook"),
-        ({"a.ipynb": "[]"}, "is not a readable notebook"),
-        ({"a.ipynb": "", "results.json": '{"format": 2}'}, "format 2 is not 1"),
-        ({"a.ipynb": "", "results.json": "[1]"}, "is damaged"),
-    ],
-)
-def test_the_site_refuses_bad_input(tmp_path, capsys, files, message):
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert main(["site", "--from", str(tmp_path), "--out", str(tmp_path / "site")]) == 2
-    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _site(arguments: argparse.Namespace) -> int:
-    from bugbook.site.pages import build_site
+    from bugbook.site.build import build_site
 
     build = catalog.current().build
     print(f"Open {build_site(arguments.source or build / 'run', arguments.out or build / 'site')}")

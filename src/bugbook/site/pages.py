@@ -1,105 +1,148 @@
-"""A static site that works offline: an index, and a page for each executed notebook."""
+"""Read a folder of executed notebooks: what the site knows about each."""
 
+import base64
+import html
+import io
 import re
-from collections.abc import Container
-from dataclasses import dataclass
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import jinja2
+import msgspec
 import nbformat
-from nbconvert import HTMLExporter
 from nbformat import NotebookNode
-from pygments.formatters import HtmlFormatter
+from PIL import Image
 
 from bugbook.batch import notebooks, results
 from bugbook.batch.results import RunResult
-from bugbook.core import catalog
+from bugbook.core.catalog import Catalog
 from bugbook.core.errors import UsageError
-from bugbook.core.files import prepare_folder, write_whole
-from bugbook.hunt.findings.report import KINDS, load_findings
+from bugbook.core.records import Bug, Chapter, Evidence, Verdict
+from bugbook.report import card
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("bugbook.site"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 _KEYS = {"nbformat", "nbformat_minor", "cells", "metadata", "cell_type", "id", "source"}
 _KEYS |= {"attachments", "outputs", "execution_count"}
 _OWN_PAGES = ("index", "findings")
+_PICTURE_PIXELS = (440, 280)  # twice the size at which the index shows it
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What `card.facts` gives."""
+
+    title: str = ""
+    fault: str = ""
+    kind: str = ""
+    status: str = ""
+    trigger: str = ""
+    affected: str = ""
+    package: str = "torch"
+    releases: dict[str, str] = field(default_factory=dict)
+    keywords: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Page:
-    file: str
-    title: str
-    fault: str
-    affected: str
-    result: RunResult
-    caveat: str
+    path: Path  # of the executed notebook
+    home: Path  # the folder that its links start from
     notebook: NotebookNode
+    facts: Facts
+    is_bug: bool
+    warning: str
+    result: RunResult
+
+    @property
+    def file(self) -> str:
+        return f"{self.path.stem}{'-notebook' * (self.path.stem in _OWN_PAGES)}.html"
+
+    @property
+    def download(self) -> str:
+        """In base64, since a browser only displays a file that a page on disk links to."""
+        return base64.b64encode(self.path.read_bytes()).decode()
+
+    @property
+    def torch_releases(self) -> dict[str, str]:
+        known = self.facts.releases.items() if self.facts.package == "torch" else ()
+        return {release: standing for release, standing in known if standing != "unknown"}
+
+    @property
+    def verdicts(self) -> list[tuple[str, str]]:
+        """This run's, each with its evidence, or with its reason if it could not run."""
+        result, shown = self.result, []
+        if result.dry_verdict and result.dry_verdict != Verdict.CANNOT_RUN:
+            shown.append((result.dry_verdict, f"evidence: {Evidence.DRY_GPU}"))
+        if result.verdict:
+            evidence = f"evidence: {result.evidence}" * (result.verdict != Verdict.CANNOT_RUN)
+            words = "; ".join(filter(None, (evidence, results.caveat(self.notebook))))
+            shown.append((result.verdict, words))
+        return shown
+
+    def picture(self) -> str:
+        """A small copy of the figure of the mechanism, or else of the first figure, in base64."""
+        cells = notebooks.code_cells(self.notebook)
+        cells.sort(key=lambda cell: "mechanism" not in notebooks.tags(cell))
+        for output in (output for cell in cells for output in cell.outputs):
+            with suppress(KeyError, OSError, ValueError):  # it has no PNG, or a damaged one
+                image = Image.open(io.BytesIO(base64.b64decode(output["data"]["image/png"])))
+                small = image.convert("RGBA")
+                small.thumbnail(_PICTURE_PIXELS)
+                on_white = Image.alpha_composite(Image.new("RGBA", small.size, "white"), small)
+                on_white.convert("RGB").quantize(64).save(buffer := io.BytesIO(), "PNG")
+                return base64.b64encode(buffer.getvalue()).decode()
+        return ""
 
 
-def build_site(source: Path, out: Path) -> Path:
-    workbook = catalog.around(source) or catalog.current()
-    pages = _pages(source, workbook)
-    render = partial(_render, workbook=workbook)
-    prepare_folder(out)
-    exporter = HTMLExporter(
-        template_name="basic",
-        exclude_input_prompt=True,
-        exclude_output_prompt=True,
-        exclude_anchor_links=True,
-        exclude_raw=True,
-    )
-    ids = {page.result.id for page in pages}
-    for index, page in enumerate(pages):
-        render(
-            out / page.file,
-            "notebook.html",
-            page=page,
-            body=_relinked(exporter.from_notebook_node(page.notebook)[0], ids),
-            previous=pages[index - 1] if index else None,
-            next=pages[index + 1] if index + 1 < len(pages) else None,
-        )
-    # A site of the user's own reports has no use for the workbook's findings.
-    is_ours = workbook.built_in and ids & {chapter.id for chapter in workbook.chapters()}
-    findings = load_findings() if is_ours else None
-    if findings is not None:
-        render(out / "findings.html", "findings.html", findings=findings, kinds=KINDS)
-    render(out / "index.html", "index.html", pages=pages, findings=findings)
-    return out / "index.html"
-
-
-def _pages(source: Path, workbook: catalog.Catalog) -> list[Page]:
-    order = {bug.id: place for place, bug in enumerate(workbook.all_bugs())}
-    paths = sorted(source.glob("*.ipynb"), key=lambda p: (order.get(p.stem, len(order)), p.stem))
+def read_pages(source: Path, workbook: Catalog) -> list[Page]:
+    """In reading order, with the notebooks that have no bug last."""
     if (source / "bug.toml").is_file():  # a report may keep the notebook it was made from
-        paths = [chapter.notebook for chapter in workbook.chapters([str(source.absolute())])]
+        found = [(its.notebook, its) for its in workbook.chapters([str(source.absolute())])]
     elif source.resolve() == workbook.folder:
-        paths = [chapter.notebook for chapter in workbook.chapters()]
-    if not paths:
+        found = [(its.notebook, its) for its in workbook.chapters()]
+    else:
+        paths = {path.stem: path for path in sorted(source.glob("*.ipynb"))}
+        found = [(paths.pop(its.id), its) for its in _chapters(workbook) if its.id in paths]
+        found += [(path, Chapter(path)) for path in paths.values()]
+    if not found:
         raise UsageError(f"there are no notebooks in {source}. `bugbook run` makes them.")
-    stored = results.load(source)
-    pages = []
-    for path in paths:
-        notebook = _read_valid(path)
-        bug = notebooks.records(notebook).get("bug", {})
-        earlier = stored.get(path.stem)
-        pages.append(
-            Page(
-                file=f"{path.stem}{'-notebook' * (path.stem in _OWN_PAGES)}.html",
-                title=bug.get("title") or _heading(notebook) or path.stem,
-                fault=bug.get("fault", ""),
-                affected=bug.get("affected", ""),
-                result=results.of_notebook(path.stem, notebook, earlier.error if earlier else None),
-                caveat=results.caveat(notebook),
-                notebook=notebook,
-            )
+    errors = {name: result.error for name, result in results.load(source).items()}
+    pages = [_page(path, chapter, errors.get(path.stem)) for path, chapter in found]
+    return sorted(pages, key=lambda page: not page.is_bug)
+
+
+def _chapters(workbook: Catalog) -> list[Chapter]:
+    try:
+        return workbook.chapters()
+    except UsageError:  # a bug that has no notebook yet must not stop the site of the others
+        return [Chapter(bug.folder / f"{bug.id}.ipynb", bug) for bug in workbook.all_bugs()]
+
+
+def _page(path: Path, chapter: Chapter, error: str | None) -> Page:
+    notebook, bug = _read_valid(path), chapter.bug
+    record = notebooks.records(notebook).get("bug", {})
+    try:
+        facts = _facts(msgspec.convert(record, Facts), bug)
+    except msgspec.ValidationError as fault:
+        raise UsageError(f"{path} has a damaged card: {fault}. Run it again.") from fault
+    if not facts.title:
+        prose = "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+        found = re.search(r"^# (.+)", prose, re.MULTILINE)
+        facts = replace(
+            facts, title=html.unescape(found[1].replace("`", "")) if found else path.stem
         )
-    return pages
+    # A card that warns about its verdict stores the warning in place of the fault.
+    warning = facts.fault if bug and "releases" in record and facts.fault != bug.fault else ""
+    result = results.of_notebook(path.stem, notebook, error)
+    return Page(
+        path, chapter.notebook.parent, notebook, facts, bool(record or bug), warning, result
+    )
+
+
+def _facts(stored: Facts, bug: Bug | None) -> Facts:
+    """Earlier releases stored no history with the card, and a failed run may have no card."""
+    if stored.releases or not bug:
+        return stored
+    today = msgspec.convert(card.facts(bug), Facts)
+    return replace(today, fault=stored.fault or today.fault)
 
 
 def _read_valid(path: Path) -> NotebookNode:
@@ -113,23 +156,3 @@ def _read_valid(path: Path) -> NotebookNode:
     except nbformat.ValidationError as error:
         raise UsageError(f"{path} is not a valid notebook: {error.message[:200]}") from error
     return notebook
-
-
-def _heading(notebook: NotebookNode) -> str | None:
-    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
-    found = re.search(r"^# (.+)", prose, re.MULTILINE)
-    return found[1].replace("`", "") if found else None
-
-
-def _relinked(html: str, ids: Container[str]) -> str:
-    """Point links between notebooks at their pages, and unlink those that have none."""
-
-    def relink(found: re.Match[str]) -> str:
-        return f'<a href="{found[1]}.html">{found[2]}</a>' if found[1] in ids else found[2]
-
-    return re.sub(r'<a href="(\w+)\.ipynb">(.*?)</a>', relink, html, flags=re.DOTALL)
-
-
-def _render(path: Path, template: str, **values: object) -> None:
-    highlighting = HtmlFormatter().get_style_defs(".highlight")
-    write_whole(path, _TEMPLATES.get_template(template).render(highlighting=highlighting, **values))

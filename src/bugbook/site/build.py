@@ -1,0 +1,101 @@
+"""Build a static site that works offline: an index, and a page for each executed notebook."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from bs4 import BeautifulSoup
+from pygments.formatters import HtmlFormatter
+
+from bugbook.core import catalog, markup
+from bugbook.hunt.findings.faults import faults_in
+from bugbook.hunt.findings.page import findings_page
+from bugbook.hunt.findings.report import load_findings
+from bugbook.releases.versions import order
+from bugbook.site import body
+from bugbook.site.folder import write_site
+from bugbook.site.links import LANGUAGES, Links
+from bugbook.site.pages import Page, read_pages
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["inline"] = markup.inline
+
+
+def build_site(source: Path, out: Path) -> Path:
+    workbook = catalog.around(source) or catalog.current()
+    pages = read_pages(source, workbook)
+    # A site of the user's own reports has no use for the built-in workbook's findings and docs.
+    checkout, ids = catalog.PACKAGE.parents[1], {page.path.stem for page in pages}
+    is_ours = workbook.built_in and any(its.id in ids for its in workbook.chapters())
+    own_root = source.resolve() if workbook.built_in else workbook.folder
+    made = {checkout / "docs/findings.md": "findings.html"} if is_ours else {}
+    links = Links(checkout if is_ours else own_root, pages, made)
+    shared = {"workbook": workbook, **_script_and_colours()}
+
+    def render(html: BeautifulSoup, home: Path, title: str, **values: object) -> str:
+        contents = body.contents(html)
+        links.mend(html, home)
+        return _TEMPLATES.get_template("page.html").render(
+            shared, title=title, body=html.decode(), contents=contents, **values
+        )
+
+    files = {}
+    for before, page, after in zip([None, *pages], pages, [*pages[1:], None], strict=False):
+        around = {"page": page, "previous": before, "next": after}
+        files[page.file] = render(
+            body.of_notebook(page.notebook), page.home, page.facts.title, **around
+        )
+    if is_ours:
+        findings_body = body.of_markdown(findings_page())
+        files["findings.html"] = render(findings_body, checkout / "docs", "Findings")
+    for path, name in links.wanted():
+        files[name] = render(body.of_markdown(_as_markdown(path)), path.parent, path.name)
+    findings = load_findings() if is_ours else None
+    files["index.html"] = _TEMPLATES.get_template("index.html").render(
+        shared,
+        pages=pages,
+        groups=_groups(pages),
+        releases=_releases(pages),
+        findings=findings,
+        faults=faults_in(findings) if findings else [],
+    )
+    write_site(out, files)
+    return out / "index.html"
+
+
+def _groups(pages: Sequence[Page]) -> dict[str, list[Page]]:
+    groups: dict[str, list[Page]] = {}
+    for page in pages:
+        heading = page.facts.kind if page.is_bug else "More notebooks" * pages[0].is_bug
+        groups.setdefault(heading, []).append(page)
+    return groups
+
+
+def _releases(pages: Sequence[Page]) -> list[str]:
+    """The versions to choose from, newest first. There are none if no bug has a history."""
+    known = {name for page in pages if page.torch_releases for name in page.facts.releases}
+    return sorted(known, key=order, reverse=True)
+
+
+def _as_markdown(path: Path) -> str:
+    text, language = path.read_text("utf-8-sig", errors="replace"), LANGUAGES[path.suffix]
+    title = markup.escape(f"{path.parent.name}/{path.name}")
+    return f"# {title}\n\n{markup.fence(text, language)}" if language else text
+
+
+def _script_and_colours() -> dict[str, str]:
+    script = (Path(__file__).with_name("templates") / "site.js").read_text(encoding="utf-8")
+    light, dark = (
+        "\n".join(HtmlFormatter(style=style).get_token_style_defs(".highlight"))
+        for style in ("default", "github-dark")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return {"script": script, "script_digest": digest, "light_code": light, "dark_code": dark}
