@@ -9,13 +9,14 @@ else
 endif
 PY = PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(INTERPRETER)
 
-.PHONY: help run test test-dry test-releases lab lint refresh bench gpu
+.PHONY: help run test test-dry test-releases test-site lab lint refresh bench gpu
 
 help:
 	@echo "make run            execute the notebooks and build the site, under build/"
 	@echo "make test           unit tests, and every notebook against its stored outputs"
 	@echo "make test-dry       the notebooks, and the tests that need a GPU, on dry GPUs"
 	@echo "make test-releases  check a few real old releases (downloads them)"
+	@echo "make test-site      try the site in a browser (needs chromium on PATH)"
 	@echo "make lab            open the notebooks in JupyterLab"
 	@echo "make lint           ruff, mypy and the import layers"
 	@echo "make refresh        rewrite the committed notebooks' outputs"
@@ -42,6 +43,9 @@ test-dry: $(call installed,test)
 
 test-releases: $(call installed,test)
 	$(PY) -m pytest tests/releases $(ARGS)
+
+test-site: $(call installed,browser)
+	$(PY) -m pytest tests/browser $(ARGS)
 
 lab: $(call installed,lab)
 	$(PY) -m jupyterlab notebooks $(ARGS)
