@@ -104,6 +104,7 @@ def test_an_operator_or_an_error_finds_its_bug_first(visit, site):
         "MultiMarginLoss": "multi_margin_empty_batch",
         "ldex": "ldexp_gradient",
         "gradient is zero": "ldexp_gradient",
+        "segfault": "sort_radix_overflow",
         "slow matmul": "matmul_size_one_dim",
         "munmap_chunk(): invalid pointer\nAborted (core dumped)": "sort_radix_overflow",
         TRACEBACK.format("loss.backward()", "RuntimeError: repeated dim in permute"): (
@@ -127,6 +128,7 @@ def test_common_words_and_unrelated_errors_find_nothing(visit, site):
     for query in (
         "torch",
         "RuntimeError",
+        "RuntimeError: CUDA error: device-side assert triggered",
         TRACEBACK.format("y = F.conv2d(x, w, b, self.stride)", "RuntimeError: expected a Double"),
         'RuntimeError: ok INTERNAL ASSERT FAILED at "ir.cpp":6, please report a bug to PyTorch.',
     ):

@@ -11,7 +11,8 @@ const COMMON = new Set(`torch pytorch nn functional f aten ops tensor tensors py
 
 // Folders, line numbers and sizes differ between two reports of one error, so they are left out.
 function words(text) {
-  const plain = text.toLowerCase().replace(/[\\/][\w.+-]*(?=[\\/])/g, "").replace(/cuda:[1-9]\d*/g, "cuda_n");
+  const plain = text.toLowerCase().replace(/[\\/][\w.+-]*(?=[\\/])/g, "")
+    .replace(/cuda:[1-9]\d*/g, "cuda_n").replace(/\b(segfaults?|sigsegv)\b/g, "segmentation fault");
   const found = (plain.match(/[\p{L}\d_]+/gu) ?? []).map((word) => word.replace(/^_+|_+$/g, ""));
   return [...new Set(found)].filter((word) => !COMMON.has(word) && !/^\d{0,4}$|error$/.test(word));
 }
@@ -46,7 +47,7 @@ function match(entry, { lines, innermost, asked }) {
     const has = (text) => text.includes(spaced([word]));
     return 2 * has(entry.name) + 2 * has(entry.tags) || +has(entry.prose);
   });
-  const covered = typed.filter(Boolean).length >= 0.75 * asked.length;
+  const covered = typed.every(Boolean);
   const sum = (numbers) => [...numbers].reduce((a, b) => a + b, 0);
   return { row: entry.row, score: sum(points.values()) + covered * sum(typed), text: best.text };
 }
