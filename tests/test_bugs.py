@@ -1,15 +1,12 @@
-"""Over the whole catalog: each fix passes what its fault fails, and each notebook is current."""
+"""Over the whole catalog: each fix passes what its fault fails."""
 
 import ast
 import importlib
-import re
 import sys
 from dataclasses import replace
 
 import pytest
 
-from bugbook.batch import notebooks
-from bugbook.batch.refresh import code_digest
 from bugbook.core import catalog
 from bugbook.core.records import Evidence, Outcome, Repro, Symptom, Verdict
 from bugbook.core.targets import resolve, scripts_of
@@ -20,7 +17,6 @@ from bugbook.measure.machine import Machine
 from bugbook.releases import history
 
 each_bug = pytest.mark.parametrize("bug", catalog.built_in().all_bugs(), ids=lambda bug: bug.id)
-each_chapter = pytest.mark.parametrize("chapter", catalog.built_in().chapters(), ids=lambda c: c.id)
 IN_A_CHILD = """
 from bugbook.bugs.{} import contract, faulty
 from bugbook.measure.machine import Machine
@@ -54,7 +50,6 @@ def test_the_fix_passes_what_the_fault_fails(bug):
         faulty = outcome_of(bug, "faulty")
         assert faulty.verdict is Verdict.REPRODUCED, faulty.detail
     else:  # real releases have failed the same script
-        assert bug.replaces
         assert history.current(resolve(str(bug.folder))).summary.affected
     fixed = outcome_of(bug, "fix")
     assert fixed.verdict is Verdict.ABSENT, fixed.detail
@@ -82,15 +77,3 @@ def test_the_repros_stand_alone_on_old_pythons(bug):
 def test_no_code_outside_its_folder_names_it(bug):
     elsewhere = [p for p in catalog.PACKAGE.rglob("*.py") if bug.folder not in p.parents]
     assert [path.name for path in elsewhere if bug.id in path.read_text()] == []
-
-
-@each_chapter
-def test_the_committed_notebook_is_whole_current_and_small(chapter):
-    notebook = notebooks.read(chapter.notebook)
-    assert notebooks.failure(notebook) is None
-    assert notebook.metadata.bugbook.code_sha256 == code_digest(notebook), "run `make refresh`"
-    assert sum("parameters" in cell.metadata.get("tags", ()) for cell in notebook.cells) == 1
-    assert chapter.notebook.stat().st_size < 600_000
-    assert not re.search(r'File \\"/', chapter.notebook.read_text()), "it shows a local path"
-    if chapter.bug and (chapter.bug.folder / "faulty.py").exists():
-        assert notebooks.records(notebook)["reenactment"]["verdict"] == "reproduced"

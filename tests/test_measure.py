@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -8,9 +9,11 @@ from support import DEVICE, needs_gpus, shapes, tensors
 
 from bugbook import bench
 from bugbook.measure import benchmark, units
+from bugbook.measure.growth import exponent
 from bugbook.measure.machine import Machine
-from bugbook.measure.memory import peak_bytes
+from bugbook.measure.memory import held_by_step, peak_bytes, timeline
 from bugbook.measure.sweep import sizes_up_to, sweep
+from bugbook.measure.timing import time_steps
 from bugbook.ops.layout import coalesce
 
 
@@ -19,6 +22,41 @@ def test_the_peak_counts_temporaries_and_not_the_input():
     assert peak_bytes(lambda: x.view(-1), DEVICE) == 0
     assert peak_bytes(x.neg, DEVICE) == x.nbytes
     assert peak_bytes(lambda: x.neg().neg().neg(), DEVICE) == 2 * x.nbytes
+
+
+def test_a_timeline_has_every_allocation_and_release():
+    x = torch.ones(2**16, device=DEVICE)
+    steps = timeline(lambda: x.neg().neg(), DEVICE)
+    assert [held // x.nbytes for held in steps] == [0, 1, 2, 1, 0]
+
+
+def test_memory_by_step_tells_a_leak_from_a_temporary():
+    x, kept = torch.ones(2**16, device=DEVICE), []
+    assert held_by_step(x.neg, 3, DEVICE) == [0] * 4
+    leaked = held_by_step(lambda: kept.append(x.neg().neg()), 3, DEVICE)
+    assert leaked == [0, x.nbytes, 2 * x.nbytes, 3 * x.nbytes]
+
+
+def test_an_input_need_not_be_a_tensor_and_numpy_can_be_counted():
+    def rows(count):
+        return [np.ones(2**10)] * count
+
+    for counted, expected in ((False, 0), (True, 2**20)):
+        curves = sweep({"stack": np.stack}, rows, [128], 3, counted=True, python_memory=counted)
+        assert curves["stack"][0].size == 128
+        assert curves["stack"][0].peak_bytes == pytest.approx(expected, rel=0.05)
+
+
+def test_each_step_is_timed_once():
+    calls = []
+    assert len(time_steps(lambda: calls.append(1), 4, torch.device("cpu"))) == len(calls) == 4
+
+
+@pytest.mark.parametrize("power", [0, 1, 2])
+def test_the_growth_exponent_looks_past_a_fixed_cost(power):
+    sizes = [4**n for n in range(8)]
+    assert exponent(sizes, [9 + size**power for size in sizes]) == pytest.approx(power, abs=0.01)
+    assert exponent(sizes, [0] * 8) == 0
 
 
 def test_a_sweep_records_the_size_that_was_really_made():

@@ -1,8 +1,10 @@
-"""The most tensor memory that a call holds at once, its result included."""
+"""The tensor memory that a call holds: at its peak, over time, and from step to step."""
 
 import itertools
+import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -10,9 +12,45 @@ from bugbook.isolate import dry
 from bugbook.isolate.dry import counters
 from bugbook.measure.operators import profiled
 
+_STEP = "bugbook: the end of a step"
+
 
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
-    return _cuda_peak(call, device) if device.type == "cuda" else _cpu_peak(call)
+    """The most that `call` holds at once, its result included."""
+    return _cuda_peak(call, device) if device.type == "cuda" else max(timeline(call, device))
+
+
+def python_peak_bytes(call: Callable[[], object]) -> int:
+    """The same for Python's objects and NumPy's arrays, which torch's allocator never sees."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def timeline(call: Callable[[], object], device: torch.device) -> list[int]:
+    """From 0, the bytes held after each allocation and release that `call` makes."""
+    # tracemalloc cannot see tensors and sampling misses short peaks; the profiler is exact.
+    changes = (_change(event, device) for event in profiled(call, profile_memory=True))
+    return list(itertools.accumulate(filter(None, changes), initial=0))
+
+
+def held_by_step(step: Callable[[], object], count: int, device: torch.device) -> list[int]:
+    """From 0, the bytes still held after each of `count` calls, whose results are dropped."""
+
+    def steps() -> None:
+        for _ in range(count):
+            step()
+            with torch.profiler.record_function(_STEP):
+                pass
+
+    held, total = [0], 0
+    for event in profiled(steps, profile_memory=True):
+        total += _change(event, device)
+        held += [total] * (event.name() == _STEP)
+    return held
 
 
 @contextmanager
@@ -37,7 +75,6 @@ def _cuda_peak(call: Callable[[], object], device: torch.device) -> int:
     return peak - before
 
 
-def _cpu_peak(call: Callable[[], object]) -> int:
-    # tracemalloc cannot see tensors and sampling misses short peaks; the profiler is exact.
-    events = [event for event in profiled(call, profile_memory=True) if event.name() == "[memory]"]
-    return int(max(itertools.accumulate((event.nbytes() for event in events), initial=0)))
+def _change(event: Any, device: torch.device) -> int:
+    here = event.name() == "[memory]" and event.device_type().name.lower() == device.type
+    return int(event.nbytes()) if here else 0

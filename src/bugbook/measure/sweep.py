@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from bugbook.measure.machine import Machine
-from bugbook.measure.memory import peak_bytes, without_values
+from bugbook.measure.memory import peak_bytes, python_peak_bytes, without_values
 from bugbook.measure.timing import time_calls
 
 Candidates = Mapping[str, Callable[[Any], object]]
@@ -41,25 +42,39 @@ def sizes_up_to(largest_bytes: int) -> list[int]:
 
 def sweep(
     candidates: Candidates,
-    make_input: Callable[[int], torch.Tensor],
+    make_input: Callable[[int], Any],
     sizes: Sequence[int],
     repeats: int,
     *,
     counted: bool = False,
+    python_memory: bool = False,
 ) -> dict[str, list[Point]]:
     """Unless `counted`, sizes are bytes, and the points have those that `make_input` made."""
     curves: dict[str, list[Point]] = {name: [] for name in candidates}
     for size in sizes:
         with without_values():
-            for name, point in _points(candidates, make_input(size), repeats):
+            for name, point in _points(candidates, make_input(size), repeats, python_memory):
                 curves[name].append(replace(point, count=size if counted else None))
     return curves
 
 
-def _points(candidates: Candidates, x: torch.Tensor, repeats: int) -> Iterator[tuple[str, Point]]:
+def device_of(x: object) -> torch.device:
+    """Of the first tensor in an input, which may be a list or a dict. With none, the CPU."""
+    return next((tensor.device for tensor in _tensors_in(x)), torch.device("cpu"))
+
+
+def _tensors_in(x: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(x) if isinstance(leaf, torch.Tensor)]
+
+
+def _points(
+    candidates: Candidates, x: object, repeats: int, python_memory: bool
+) -> Iterator[tuple[str, Point]]:
     calls = {name: partial(function, x) for name, function in candidates.items()}
-    seconds = {} if Machine(x.device).dry else time_calls(calls, x.device, repeats)
+    device, size = device_of(x), sum(tensor.nbytes for tensor in _tensors_in(x))
+    seconds = {} if Machine(device).dry else time_calls(calls, device, repeats)
     for name, call in calls.items():
         if not seconds:
             call()  # as timing would have: a first call may allocate a library's workspace
-        yield name, Point(x.nbytes, seconds.get(name, []), peak_bytes(call, x.device))
+        peak = peak_bytes(call, device) + (python_peak_bytes(call) if python_memory else 0)
+        yield name, Point(size, seconds.get(name, []), peak)

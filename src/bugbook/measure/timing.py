@@ -17,9 +17,7 @@ def time_calls(
     calls: Mapping[str, Callable[[], object]], device: torch.device, repeats: int
 ) -> dict[str, list[float]]:
     """Time the calls in turn, `repeats` times over, so that drift touches them all alike."""
-    if Machine(device).dry:
-        raise UsageError("a dry GPU runs no kernel, so it has no times.")
-    with _one_thread():
+    with _timing_on(device):
         counts = {}
         for name, call in calls.items():
             call()  # compiles kernels and fills caches
@@ -29,6 +27,12 @@ def time_calls(
             for name, call in calls.items():
                 seconds[name].append(_time_block(call, counts[name], device))
     return seconds
+
+
+def time_steps(step: Callable[[], object], count: int, device: torch.device) -> list[float]:
+    """The seconds of each of `count` calls, with no warming up, for a cost that changes."""
+    with _timing_on(device):
+        return [_time_block(step, 1, device) for _ in range(count)]
 
 
 def _time_block(call: Callable[[], object], count: int, device: torch.device) -> float:
@@ -46,8 +50,10 @@ def _wait_for(device: torch.device) -> None:
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def _timing_on(device: torch.device) -> Iterator[None]:
     """On a busy machine OpenMP threads wait for each other, and the timing measures that."""
+    if Machine(device).dry:
+        raise UsageError("a dry GPU runs no kernel, so it has no times.")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

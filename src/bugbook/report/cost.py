@@ -11,6 +11,7 @@ from bugbook.core import markup
 from bugbook.core.errors import unknown
 from bugbook.core.records import Evidence
 from bugbook.measure import units
+from bugbook.measure.growth import exponent
 from bugbook.measure.sweep import Point
 from bugbook.report import display, drawing, plots
 from bugbook.report.drawing import Picture
@@ -27,12 +28,13 @@ class Cost:
     hardware: str
     evidence: Evidence = Evidence.REAL
     counting: str = ""  # what the sizes count, where that is not the input's bytes
+    python_memory: bool = False  # whether the peaks take in Python's and NumPy's
 
     @property
     def baseline(self) -> str:
         return min(self.curves, key=lambda name: plots.role(name) != "torch")
 
-    def time(self, expect: Expected | None = None) -> Picture:
+    def time(self, expect: Expected | None = None, *, growth: bool = False) -> Picture:
         """`expect` has, for some candidates, the predicted ratio to the baseline at the end."""
         alt = "time per call against input size"
         if self.evidence is Evidence.DRY_GPU:
@@ -53,11 +55,12 @@ class Cost:
             relative.set_ylim(min(low, 0.45), max(high, 2.2))
             self._frame(relative, log=True)
             absolute.grid(visible=True)
-            answer = f"{self._compare(expect or {}, timed=True)} {self._fixed_cost()}"
+            rest = self._growth(timed=True) if growth else self._fixed_cost()
+            answer = f"{self._compare(expect or {}, timed=True)} {rest}"
             spread = f"Median of {len(base[0].seconds)} timings; bands go from fastest to slowest"
             return self._finish(figure, alt, spread, answer)
 
-    def memory(self, expect: Expected | None = None) -> Picture:
+    def memory(self, expect: Expected | None = None, *, growth: bool = False) -> Picture:
         with drawing.canvas(3.6) as figure:
             axes = figure.subplots()
             for name, style in plots.styles(self.curves).items():
@@ -66,7 +69,10 @@ class Cost:
             plots.scale(axes.yaxis, "peak memory", "bytes")
             self._frame(axes, log=False)
             spread = "Exact counts of tensor memory, with the result and without the input"
-            answer = self._compare(expect or {}, timed=False)
+            if self.python_memory:
+                spread = "The peaks of tensor memory and of Python's and NumPy's, added together"
+            rest = self._growth(timed=False) if growth else ""
+            answer = f"{self._compare(expect or {}, timed=False)} {rest}".strip()
             return self._finish(figure, "peak memory against input size", spread, answer)
 
     def table(self) -> None:
@@ -107,6 +113,13 @@ class Cost:
                     words += ", near what we expected" if held else f"; we expected {predicted}"
             sentences.append(f"{words}.")
         return " ".join(sentences)
+
+    def _growth(self, *, timed: bool) -> str:
+        fitted = []
+        for name, points in self.curves.items():
+            costs = [point.median if timed else point.peak_bytes for point in points]
+            fitted.append(f"{exponent([p.size for p in points], costs):z.1f} for {_named(name)}")
+        return f"The growth exponent, where 1 is linear and 2 quadratic, is {', '.join(fitted)}."
 
     def _fixed_cost(self) -> str:
         """The smallest size, in words."""

@@ -1,16 +1,18 @@
 """What any notebook calls, with or without a bug: its device, its measurements and its notes."""
 
+import dataclasses
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 
 from bugbook.core import markup, parameters
-from bugbook.core.records import Evidence
+from bugbook.core.records import Evidence, Outcome
 from bugbook.hunt.sweep.sweeping import sweep as sweep_operators
 from bugbook.measure.machine import Machine
-from bugbook.measure.sweep import SMALLEST_BYTES, Candidates, sizes_up_to, sweep
+from bugbook.measure.sweep import SMALLEST_BYTES, Candidates, device_of, sizes_up_to, sweep
 from bugbook.ops import route
 from bugbook.releases.result import Result
 from bugbook.report import display, hunted, injected, plots
@@ -63,11 +65,12 @@ class Notebook:
     def measure(
         self,
         candidates: Candidates,
-        make_input: Callable[[int], torch.Tensor],
+        make_input: Callable[[int], Any],
         *,
         shrink: int = 1,
         counts: Sequence[int] = (),
         of: str = "items",
+        python_memory: bool = False,
     ) -> Cost:
         """Check that the candidates agree, then measure them. `make_input` takes a byte count.
 
@@ -75,14 +78,16 @@ class Notebook:
         `counts`, `make_input` takes each of those instead, and `of` says what they count.
         """
         first_input = make_input(counts[0] if counts else SMALLEST_BYTES)
-        machine = Machine(first_input.device)  # some work is for the CPU alone
+        machine = Machine(device_of(first_input))  # some work is for the CPU alone
         sizes = counts or sizes_up_to(machine.largest_input(self.parameters.max_mib) // shrink)
         sample = make_input(sizes[:2][-1])
         first, *others = (function(sample) for function in candidates.values())
         for other in others:
             torch.testing.assert_close(other, first, rtol=1e-3, atol=1e-3)
-        curves = sweep(candidates, make_input, sizes, self.parameters.repeats, counted=bool(counts))
-        return Cost(curves, machine.description, machine.evidence, of if counts else "")
+        options = {"counted": bool(counts), "python_memory": python_memory}
+        curves = sweep(candidates, make_input, sizes, self.parameters.repeats, **options)
+        counting = of if counts else ""
+        return Cost(curves, machine.description, machine.evidence, counting, python_memory)
 
     def plot(
         self,
@@ -92,20 +97,26 @@ class Notebook:
         y: str,
         unit: str = "",
         log: str = "",
-        source: Sequence[Result] | torch.device | str = "cpu",
+        source: Sequence[Outcome] | torch.device | str = "cpu",
+        answer: str = "",
     ) -> Picture:
-        """`source` is the device that the numbers came from, recorded runs, or "reenacted"."""
+        """`source` is the device that the numbers came from, the scripts' runs, or "reenacted"."""
         if source == Evidence.REENACTED:
             evidence = "reenacted, with our faulty version"
         elif isinstance(source, torch.device | str):
             machine = Machine(torch.device(source))
             evidence = f"{machine.evidence}. On {machine.name}, torch {torch.__version__}"
         else:
-            kinds = " and ".join(dict.fromkeys(result.evidence for result in source))
-            releases = " and ".join(result.release for result in source)
-            processor = source[0].processor and f" ({source[0].processor})"
-            evidence = f"{kinds}. Recorded on {source[0].package} {releases}{processor}"
-        return plots.lines(curves, x, y, unit, log, f"Evidence: {evidence}.")
+            kinds = " and ".join(dict.fromkeys(run.evidence for run in source))
+            evidence = f"{kinds}. {'; '.join(dict.fromkeys(map(self._origin, source)))}"
+        picture = plots.lines(curves, x, y, unit, log, f"Evidence: {evidence}.")
+        return dataclasses.replace(picture, caption=answer)
+
+    def _origin(self, run: Outcome) -> str:
+        if isinstance(run, Result):
+            processor = run.processor and f" ({run.processor})"
+            return f"Recorded on {run.package} {run.release}{processor}"
+        return f"Run here on torch {run.torch} ({self.machine.real.name})"
 
     @staticmethod
     def hunt(detector: str, ops: Sequence[str]) -> set[str]:

@@ -113,6 +113,20 @@ class Workbook(Notebook):
         display.note(self._repros.describe(target, outcome, self._repros.where(outcome)))
         return outcome
 
+    def live(self, script: str) -> Outcome:
+        """A script's outcome for a plot. Where it cannot run, its newest recorded one."""
+        target = self._repros.script(script)
+        outcome = self._repros.run(target)
+        if dry_gpus := self._repros.stand_ins(outcome):
+            outcome = self._repros.run(target, dry_gpus)
+        if outcome.verdict is not Verdict.CANNOT_RUN:
+            return outcome
+        ran = [r for r in self._record_of(script).results if r.verdict is not Verdict.CANNOT_RUN]
+        assert ran, f"{script} cannot run: {outcome.detail}"
+        why = f"{script} cannot run here, because {outcome.headline}"
+        display.note(markup.escape(f"{why}. This uses its recorded run on {ran[-1].release}."))
+        return ran[-1]
+
     def run_fix(self) -> None:
         """The repro must not fail with fix.py's functions in the places that bug.toml names."""
         target, dry_gpus = self._repros.script(), self._repros.stand_ins(self.outcome)
