@@ -47,7 +47,9 @@ test-releases: $(call installed,test)
 test-site: $(call installed,browser)
 	$(PY) -m pytest tests/browser $(ARGS)
 
+# The terminals that JupyterLab opens get this interpreter and its bugbook command.
 lab: $(call installed,lab)
+	PATH="$$($(PY) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH" \
 	$(PY) -m jupyterlab notebooks $(ARGS)
 
 lint: $(call installed,lint)

@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - pytorch>=2.11
+  - beautifulsoup4>=4.13
   - cloudpickle>=3
   - ipykernel>=6.29
   - ipython>=8.20

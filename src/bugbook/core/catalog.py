@@ -137,6 +137,9 @@ def _faults_of(bug: Bug) -> Iterable[str]:
     for name, value in bug.env.items():
         if not re.fullmatch(r"\w+", name) or "\0" in str(value):
             yield f"{name!r} cannot be set as an environment variable"
+    for name in bug.also:
+        if not (re.fullmatch(r"repro_\w+\.py", name) and (bug.folder / name).is_file()):
+            yield f"also names {name!r}, which is not a repro_*.py in its folder"
     for name in bug.replaces:
         if not re.fullmatch(r"\w+(\.\w+)+", name):
             yield f"replaces {name!r} is not a dotted name, such as torch.ldexp"

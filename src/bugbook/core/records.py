@@ -64,6 +64,7 @@ class Bug:
     keywords: tuple[str, ...] = ()
     affected: str = ""
     reported: dict[str, str] = field(default_factory=dict)
+    also: tuple[str, ...] = ()
     gpus: int = 0
     links: dict[str, str] = field(default_factory=dict)
     signature: Signature = Signature()

@@ -26,7 +26,7 @@ class Target(Repro):
     @property
     def checks_nothing(self) -> bool:
         """Whether the script has no check, so that passing says nothing of a wrong value."""
-        return not re.search(r"assert|\braise\b|exit\(|gradcheck", code_of(self.source))
+        return not re.search(r"assert(?!s\b)|\braise\b|exit\(|gradcheck", code_of(self.source))
 
     @property
     def only_prints(self) -> bool:

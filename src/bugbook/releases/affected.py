@@ -1,6 +1,7 @@
 """Which releases have a bug, by its history and by the reports that its bug.toml cites."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -8,7 +9,7 @@ from bugbook.core.errors import UsageError
 from bugbook.core.records import Bug
 from bugbook.core.targets import resolve
 from bugbook.releases import history
-from bugbook.releases.summary import PUBLISHED, Summary, spans
+from bugbook.releases.summary import PUBLISHED, Summary, spans, summarise
 from bugbook.releases.versions import order, parse
 
 
@@ -35,6 +36,13 @@ class Affected:
         """Releases that were not run, or gave no verdict."""
         return self.that_are(Standing.LIKELY, Standing.UNLIKELY, Standing.UNKNOWN)
 
+    @property
+    def gone_by(self) -> str:
+        """The first release that passes, after the last one that is known to have the bug."""
+        known = self.that_are(Standing.SEEN, Standing.REPORTED, Standing.ABSENT)
+        having = [place for place, name in enumerate(known) if self.standings[name] != "absent"]
+        return next(iter(known[having[-1] + 1 :]), "") if having else ""
+
     def spans(self, releases: Iterable[str]) -> str:
         return spans(releases, list(self.standings))
 
@@ -49,13 +57,13 @@ class Affected:
 
 
 def of(bug: Bug) -> Affected:
-    try:
-        record = history.current(resolve(str(bug.repro), with_files=False))
-    except UsageError:  # a repro in the middle of an edit must not stop a list of all the bugs
-        record = None
-    if not record:
-        return derive(Summary((), (), (), ()), bug.reported)
-    return derive(record.summary, bug.reported, record.package)
+    records = []
+    for name in ("repro.py", *bug.also):
+        # A script in the middle of an edit must not stop a list of all the bugs.
+        with suppress(UsageError):
+            records.append(history.current(resolve(str(bug.folder / name), with_files=False)))
+    results = [result for record in records if record for result in record.results]
+    return derive(summarise(results), bug.reported, results[0].package if results else "torch")
 
 
 def derive(summary: Summary, reported: Iterable[str], package: str = "torch") -> Affected:

@@ -6,6 +6,7 @@ from bugbook.core import markup
 from bugbook.core.records import Bug
 from bugbook.releases import affected, history
 from bugbook.releases.affected import Affected, Standing
+from bugbook.releases.versions import parse
 
 
 def facts(bug: Bug) -> dict[str, Any]:
@@ -46,17 +47,21 @@ def _affected(bug: Bug, releases: Affected) -> str:
     if not releases.brief:
         return ""
     sentences = [f"**{markup.escape(releases.brief)}.**"]
-    for url in dict.fromkeys(bug.reported.values()):
-        names = ", ".join(name for name, its in bug.reported.items() if its == url)
-        sentences.append(f"{markup.link('Reported', url)} on {markup.escape(names)}.")
     seen, absent = (releases.that_are(standing) for standing in (Standing.SEEN, Standing.ABSENT))
+    if fixed := releases.gone_by:
+        sentences.append(f"Gone by {markup.escape(fixed)}.")
     if seen or absent:
-        sentences.append(
-            f"The repro fails on {len(seen) or 'none'} of the {len(seen + absent)} releases "
-            "that gave a verdict."
+        count = len(seen + absent)
+        sentences.append(f"Reproduced on {len(seen) or 'none'} of {count} tested.")
+    for url in dict.fromkeys(bug.reported.values()):
+        names = " and ".join(
+            name for name, its in bug.reported.items() if its == url and parse(name)
         )
-    if releases.untried:
-        sentences.append(
-            f"Not tried, or no verdict: {markup.escape(releases.spans(releases.untried))}."
-        )
+        sentences.append(f"{markup.link(f'Reported on {names}' if names else 'The report', url)}.")
+    if between := releases.that_are(Standing.LIKELY):
+        sentences.append(f"Inferred for {len(between)} untested in between.")
+    if unknown := releases.spans(releases.that_are(Standing.UNKNOWN)):
+        sentences.append(f"Not tried, or no verdict: {markup.escape(unknown)}.")
+    if between := releases.that_are(Standing.UNLIKELY):
+        sentences.append(f"Not tested either: {len(between)} between unaffected releases.")
     return " ".join(sentences)

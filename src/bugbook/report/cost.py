@@ -1,6 +1,8 @@
 """Plots of time and peak memory against size, each with a sentence that reads it."""
 
 import dataclasses
+import re
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -56,7 +58,7 @@ class Cost:
             self._frame(relative, log=True)
             absolute.grid(visible=True)
             rest = self._growth(timed=True) if growth else self._fixed_cost()
-            answer = f"{self._compare(expect or {}, timed=True)} {rest}"
+            answer = f"{self._compare(expect or {}, timed=True)}{rest}"
             spread = f"Median of {len(base[0].seconds)} timings; bands go from fastest to slowest"
             return self._finish(figure, alt, spread, answer)
 
@@ -72,7 +74,7 @@ class Cost:
             if self.python_memory:
                 spread = "The peaks of tensor memory and of Python's and NumPy's, added together"
             rest = self._growth(timed=False) if growth else ""
-            answer = f"{self._compare(expect or {}, timed=False)} {rest}".strip()
+            answer = f"{self._compare(expect or {}, timed=False)}{rest}"
             return self._finish(figure, "peak memory against input size", spread, answer)
 
     def table(self) -> None:
@@ -100,34 +102,55 @@ class Cost:
         shown, verb, as_much = (
             (units.duration, "takes", "as long") if timed else (units.size, "needs", "as much")
         )
-        base = values.pop(self.baseline)
-        at = self._at(ends[self.baseline])
-        sentences = [f"**At {at}, {_named(self.baseline)} {verb} {shown(base)}.**"]
-        for name, value in values.items():
-            words = f"{_named(name[:1].upper() + name[1:])} {verb} {shown(value)}"
-            if timed or min(base, value) >= _FEW_BYTES:
-                words += f", {_ratio(value / base, as_much)}"
+
+        def ratio(name: str, other: str) -> float:
+            if timed:
+                noise = _overlap(ends[name].seconds, ends[other].seconds)
+                return 1.0 if noise else values[name] / values[other]
+            return max(values[name], _FEW_BYTES) / max(values[other], _FEW_BYTES)
+
+        lowest = min(values, key=values.__getitem__)
+        best = [name for name in values if ratio(name, lowest) < _SAME]
+        sentences = [f"**At {self._at(ends[lowest])}, {self._winners(best, timed=timed)}.**"]
+        for name in sorted(values, key=lambda name: name != self.baseline):
+            words = f"{_named(name, first=True)} {verb} {shown(values[name])}"
+            measurable = timed or min(values[name], values[self.baseline]) >= _FEW_BYTES
+            if name != self.baseline and measurable:
+                words += f", {_ratio(ratio(name, self.baseline), as_much)}"
                 if name in expect:
-                    held = 1 / _AS_EXPECTED < value / base / expect[name] < _AS_EXPECTED
+                    held = (
+                        1 / _AS_EXPECTED < ratio(name, self.baseline) / expect[name] < _AS_EXPECTED
+                    )
                     predicted = _ratio(expect[name], as_much)
-                    words += ", near what we expected" if held else f"; we expected {predicted}"
+                    words += ", which fits the prediction" if held else f"; we expected {predicted}"
             sentences.append(f"{words}.")
         return " ".join(sentences)
+
+    def _winners(self, best: Sequence[str], *, timed: bool) -> str:
+        if len(best) == len(self.curves):
+            return "there is no clear difference"
+        *others, last = map(_named, best)
+        if others:
+            return (
+                f"{', '.join(others)} and {last} {'are the fastest' if timed else 'need the least'}"
+            )
+        return f"{last} {'is the fastest' if timed else 'needs the least'}"
 
     def _growth(self, *, timed: bool) -> str:
         fitted = []
         for name, points in self.curves.items():
             costs = [point.median if timed else point.peak_bytes for point in points]
             fitted.append(f"{exponent([p.size for p in points], costs):z.1f} for {_named(name)}")
-        return f"The growth exponent, where 1 is linear and 2 quadratic, is {', '.join(fitted)}."
+        return (
+            f"\n\nThe growth exponent, where 1 is linear and 2 quadratic, is {', '.join(fitted)}."
+        )
 
     def _fixed_cost(self) -> str:
         """The smallest size, in words."""
         starts = sorted((points[0].median, name) for name, points in self.curves.items())
-        low, high = (
-            f"{units.duration(s)} for {_named(name)}" for s, name in (starts[0], starts[-1])
-        )
-        return f"At {self._at(self.curves[self.baseline][0])} the times go from {low} to {high}."
+        low, high = (f"{_named(n)}, at {units.duration(s)}" for s, n in (starts[0], starts[-1]))
+        at = self._at(self.curves[self.baseline][0])
+        return f"\n\nAt {at} the fastest is {low}, and the slowest is {high}."
 
     def _at(self, point: Point) -> str:
         if self.counting:
@@ -154,10 +177,18 @@ class Cost:
         return dataclasses.replace(picture, caption=answer)
 
 
-def _named(name: str) -> str:
+def _named(name: str, *, first: bool = False) -> str:
     """Such as "*workaround* (einsum)", for "workaround: einsum"."""
+    name = plots.label(name)
+    name = name[:1].upper() + name[1:] if first and re.match(r"[a-z]+( |:|$)", name) else name
     role, _, detail = map(markup.escape, name.partition(": "))
     return f"*{role}* ({detail})" if detail else f"*{role}*"
+
+
+def _overlap(one: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether the middle halves of two sets of timings meet, so that noise may be all there is."""
+    (low, _, high), (other_low, _, other_high) = map(statistics.quantiles, (one, other))
+    return low <= other_high and other_low <= high
 
 
 def _ratio(ratio: float, as_much: str) -> str:
@@ -166,4 +197,6 @@ def _ratio(ratio: float, as_much: str) -> str:
     if 0.4 <= ratio < 1:
         return f"{ratio:.0%} {as_much}"
     factor = f"{float(f'{max(ratio, 1 / ratio):.2g}'):,g}"
-    return f"1/{factor} {as_much}" if ratio < 1 else f"{factor} times {as_much}"
+    if ratio < 1:
+        return f"1/{factor} {as_much}"
+    return f"{'twice' if factor == '2' else f'{factor} times'} {as_much}"

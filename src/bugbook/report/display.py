@@ -10,9 +10,10 @@ from bugbook.core import markup
 from bugbook.core.records import Outcome, Usage, Verdict
 from bugbook.measure import units
 
-DRY_GPU = (
-    "*A dry GPU is a stand-in for the CUDA runtime. An unmodified CUDA build of torch runs its "
-    "checks, allocations and launches on it, while the CPU computes the values.*"
+KEY = (
+    "*Each result names its evidence. **real** is an unmodified PyTorch on real hardware. "
+    "**reenacted** is our own code, with the mistake in it. **dry-gpu** is an unmodified CUDA "
+    "build on a simulated GPU: its checks, allocations and launches are real, but no kernel runs.*"
 )
 _MEANINGS = {
     Verdict.REPRODUCED: "it failed as the bug does",
@@ -57,7 +58,8 @@ def brief(outcome: Outcome, *, only_prints: bool = False) -> str:
         return f"It ran to the end (evidence: {outcome.evidence})"
     if outcome.verdict is Verdict.CANNOT_RUN:
         return f"**{outcome.verdict}**: {markup.escape(outcome.headline)}"
-    return f"**{outcome.verdict}**: {_MEANINGS[outcome.verdict]} (evidence: {outcome.evidence})"
+    meaning = _MEANINGS[outcome.verdict].replace("it", "the repro", 1)
+    return f"**{outcome.verdict}**: {meaning} (evidence: {outcome.evidence})"
 
 
 def usage(used: Usage, where: str) -> str:

@@ -16,7 +16,7 @@ def describe(findings: Findings, ops: Sequence[str]) -> str:
     header = ["Operator", f"On torch {escape(findings.torch)}"]
     parts = [table(header, [(escape(op), words) for op, words in results.items()])]
     cases = {status: count for status, count in coverage.cases.items() if count}
-    words = {"held": "were right", "refused": "got an ordinary error"}
+    words = {"held": "were right", "refused": "got an ordinary error", "failed": "showed a fault"}
     counts = ", ".join(f"{n:,} {words.get(s, s.replace('-', ' '))}" for s, n in cases.items())
     if cases:
         parts.append(f"Of the detector's {sum(cases.values()):,} calls, {counts}.")

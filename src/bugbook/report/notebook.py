@@ -108,15 +108,20 @@ class Notebook:
             evidence = f"{machine.evidence}. On {machine.name}, torch {torch.__version__}"
         else:
             kinds = " and ".join(dict.fromkeys(run.evidence for run in source))
-            evidence = f"{kinds}. {'; '.join(dict.fromkeys(map(self._origin, source)))}"
+            evidence = f"{kinds}. {self._origin(source)}"
         picture = plots.lines(curves, x, y, unit, log, f"Evidence: {evidence}.")
         return dataclasses.replace(picture, caption=answer)
 
-    def _origin(self, run: Outcome) -> str:
-        if isinstance(run, Result):
-            processor = run.processor and f" ({run.processor})"
-            return f"Recorded on {run.package} {run.release}{processor}"
-        return f"Run here on torch {run.torch} ({self.machine.real.name})"
+    def _origin(self, runs: Sequence[Outcome]) -> str:
+        recorded = [run for run in runs if isinstance(run, Result)]
+        live = {run.torch for run in runs if not isinstance(run, Result)}
+        parts = [f"Run here on torch {version} ({self.machine.real.name})" for version in live]
+        if recorded:
+            releases = ", ".join(dict.fromkeys(run.release for run in recorded))
+            processors = ", ".join(sorted({run.processor for run in recorded} - {""}))
+            where = processors and f" ({processors})"
+            parts.append(f"Recorded on {recorded[0].package} {releases}{where}")
+        return ". ".join(parts)
 
     @staticmethod
     def hunt(detector: str, ops: Sequence[str]) -> set[str]:

@@ -1,5 +1,6 @@
 """Line plots, in which a curve's name gives it the same look in every notebook."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,11 @@ def role(name: str) -> str:
     return name.replace(":", " ").replace(",", " ").strip().partition(" ")[0]
 
 
+def label(name: str) -> str:
+    """A reader would take "fix" for upstream's."""
+    return f"our {name}" if role(name) == "fix" else name
+
+
 def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     """The first curve of each role gets that role's look."""
     free, chosen, others = dict(_ROLES), {}, 0
@@ -43,17 +49,17 @@ def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
         if not (look := free.pop(role(name), None)):
             look, others = _SPARE[others % len(_SPARE)], others + 1
         chosen[name] = dict(zip(("color", "marker", "markersize"), look, strict=True))
-        chosen[name] |= {"label": name, "markerfacecolor": "none"}
+        chosen[name] |= {"label": label(name), "markerfacecolor": "none"}
     return chosen
 
 
-def scale(axis: Axis, label: str, unit: str = "", *, log: bool = False) -> None:
+def scale(axis: Axis, title: str, unit: str = "", *, log: bool = False) -> None:
     """Call it after plotting. Bytes get their ticks at powers of two."""
     if unit not in _UNITS:
         raise unknown("unit", unit, filter(None, _UNITS))
     axes: Any = axis.axes
     name = "x" if axis is axes.xaxis else "y"
-    axes.set(**{f"{name}label": label})
+    axes.set(**{f"{name}label": title})
     axes.grid(visible=True)
     low, high = axis.get_data_interval()
     if log:
@@ -62,6 +68,9 @@ def scale(axis: Axis, label: str, unit: str = "", *, log: bool = False) -> None:
         axis.set_major_locator(ticker.LogLocator(10 if unit == "seconds" else base, numticks=6))
         if unit == "seconds" and high < 30 * low:
             axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        if unit == "times":  # with a tick at 1
+            step = math.ceil(math.log2(max(high / low, 2)) / 4)
+            axis.set_major_locator(ticker.FixedLocator([2.0 ** (step * n) for n in range(-9, 10)]))
         axis.set_minor_locator(ticker.NullLocator())
     elif unit:
         getattr(axes, f"set_{name}lim")(-0.04 * high, 1.08 * high or 1)
@@ -73,7 +82,7 @@ def scale(axis: Axis, label: str, unit: str = "", *, log: bool = False) -> None:
 def legend(figure: Figure, axes: Axes) -> None:
     handles, names = axes.get_legend_handles_labels()
     longest = max(map(len, names))
-    columns = len(names) if sum(map(len, names)) < 56 else 2 if longest < 36 else 1
+    columns = len(names) if sum(len(name) + 8 for name in names) < 84 else 2 if longest < 36 else 1
     figure.legend(handles, names, loc="outside upper left", ncols=columns, columnspacing=1.2)
 
 

@@ -74,14 +74,14 @@ class Workbook(Notebook):
         stored: dict[str, object] = {"why": runs[0].reason and runs[0].headline}
         for gpus, outcome in runs.items():
             place = f"on {display.dry_gpus(gpus)}" if gpus else "here"
-            rows[f"The repro {place}"] = display.brief(outcome, only_prints=target.only_prints)
+            rows[f"The bug {place}"] = display.brief(outcome, only_prints=target.only_prints)
             stored["dry_repro" if gpus else "repro"] = self._stored(outcome)
         rows["Its files"] = markup.inline(f"`{self._place('')}/`") if self._catalog else ""
         header = ["Bug", markup.inline(bug.title)]
         parts = [f"**{warning}**" for warning in warnings]
         parts.append(markup.table(header, [row for row in rows.items() if row[1]]))
         display.note(
-            "\n\n".join(parts + [display.DRY_GPU] * bool(dry_gpus)),
+            "\n\n".join([*parts, display.KEY]),
             # The site's index shows `fault` beside the verdict, where a warning belongs too.
             bug=card.facts(bug) | ({"fault": " ".join(warnings)} if warnings else {}),
             hardware=machine.name,

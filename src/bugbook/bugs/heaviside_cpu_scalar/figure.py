@@ -40,13 +40,14 @@ def _route(
     arrow(axes, (4.3, 4.35), (4.3, 2.05))
     if isinstance(values, Tensor):
         arrow(axes, (7.3, 5.65), (7.3, 7.85), colour)
+        drawing.label(axes, (7.1, 6.4), "asserts", colour, ha="right")
     else:
         arrow(axes, (7.3, 7.85), (7.3, 5.65), colour)
         drawing.label(axes, (7.5, 6.4), ".item()", colour, ha="left")
     try:
         launch(x, values, x.dtype, x.device)
     except AssertionError:
-        box(axes, (7.3, 1.3), (4.4, 1.5), "no kernel:\nthe assert", GREY, color=colour)
+        box(axes, (7.3, 1.3), (4.4, 1.5), "no kernel is\nlaunched", GREY, color=colour)
     else:
         box(axes, (7.3, 1.3), (4.4, 1.5), "the kernel runs", colour)
         arrow(axes, (7.3, 4.35), (7.3, 2.05), colour)

@@ -6,9 +6,9 @@ from torch import Tensor
 from bugbook.bugs.ldexp_gradient.scaling import scale
 
 
-def gradient(upstream: Tensor, exponent: Tensor) -> Tensor:
-    """The gradient for x: `upstream` times two to the `exponent`."""
-    return upstream * torch.pow(2, exponent)
+def gradient(grad_output: Tensor, exponent: Tensor) -> Tensor:
+    """The gradient for x: `grad_output` times two to the `exponent`."""
+    return grad_output * torch.pow(2, exponent)
 
 
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:

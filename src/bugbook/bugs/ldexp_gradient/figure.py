@@ -9,7 +9,7 @@ from bugbook.report.drawing import RIGHT, WRONG, Picture
 
 
 def gradients(exponents: Tensor, *, faulty: Tensor, fix: Tensor) -> Picture:
-    right = exponents[faulty == fix].tolist()
+    right = exponents[(faulty == fix) & (fix > 0)].tolist()  # float32 may underflow to 0 too
     kind = str(exponents.dtype).removeprefix("torch.")
     title = f"With these {kind} exponents it is never right"
     if len(right) == len(exponents):

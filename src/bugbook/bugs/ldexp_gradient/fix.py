@@ -5,9 +5,9 @@ from torch import Tensor
 from bugbook.bugs.ldexp_gradient.scaling import scale
 
 
-def gradient(upstream: Tensor, exponent: Tensor) -> Tensor:
-    """The gradient for x: `upstream` times two to the `exponent`."""
-    return ldexp(upstream, exponent)
+def gradient(grad_output: Tensor, exponent: Tensor) -> Tensor:
+    """The gradient for x: `grad_output` times two to the `exponent`."""
+    return ldexp(grad_output, exponent)
 
 
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:

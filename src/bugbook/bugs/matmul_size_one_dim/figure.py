@@ -35,7 +35,7 @@ def _panel(axes: Axes, title: str, colour: str, product: Product) -> None:
             y = middle + 0.7 * ((each - 1) / 2 - row)
             box(axes, (1.4, y), (2.6, 0.7), f"row {index * rows + row}", TORCH)
         label(axes, (3.3, middle), "×", size=15)
-        box(axes, (6.8, middle), (5.8, 0.7 * each), "the whole weight", colour)
+        box(axes, (6.8, middle), (5.8, 0.7), "the whole weight", colour)
     if left_out := count * rows - drawn * each:
         label(axes, (1.4, 1.35), f"{left_out} more", GREY)
     shapes = f"{list(product.left)} @ {list(product.right)}"

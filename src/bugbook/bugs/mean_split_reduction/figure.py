@@ -16,11 +16,11 @@ def passes(pieces: Sequence[Piece], *, faulty: Sequence[float], fix: Sequence[fl
     count, rows = sum(piece.source.numel() for piece in pieces), list(range(len(pieces)))
     if len(rows) > _MOST_ROWS:
         rows = [*rows[:3], -1, *rows[-3:]]
-    with drawing.canvas(1.4 + 0.55 * len(rows)) as figure:
+    with drawing.canvas(1.4 + 0.65 * len(rows)) as figure:
         axes = figure.subplots()
         title = f"The mean of N = {count:,} ones comes out as {faulty[-1]:.3g}"
         drawing.stage(axes, 10, len(rows) + 0.9, title)
-        columns = ((5.4, "faulty", faulty, WRONG), (8.5, "fix", fix, RIGHT))
+        columns = ((5.2, "faulty", faulty, WRONG), (8.47, "fix", fix, RIGHT))
         for x, name, _, colour in columns:
             label(axes, (x, len(rows) + 0.4), f"the output, {name}", colour, weight="bold")
         for row, index in enumerate(rows):
@@ -32,16 +32,21 @@ def passes(pieces: Sequence[Piece], *, faulty: Sequence[float], fix: Sequence[fl
             extent = f"piece {index + 1}, {units.size(source.nbytes)}\n{source.numel():,} ones"
             box(axes, (1.7, y), (3.3, 0.86), extent, TORCH, size=10)
             for x, _, values, colour in columns:
-                value = values[index]
-                text = f"{value:,.0f}" if value > 1 else f"÷ N = {value:.4g}"
-                box(axes, (x, y), (2.7, 0.58), text, colour)
+                value, before = values[index], values[index - 1] if index else 0
+                step = f"{_number(before)} + piece"
+                step = step if value > 1 else f"({step}) ÷ N"
+                box(axes, (x, y), (3.15, 0.7), f"{step}\n= {_number(value)}", colour, size=9.5)
                 if row < len(rows) - 1:
-                    arrow(axes, (x, y - 0.26), (x, y - 0.74), colour)
+                    arrow(axes, (x, y - 0.32), (x, y - 0.68), colour)
         return drawing.finish(
             figure,
             "the pieces of a mean, and the output after each, faulty and fixed",
             "Evidence: reenacted, with the true size and limit.",
         )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value > 1 else f"{value:.3g}"
 
 
 def launches_per_input(result: Result) -> list[int]:

@@ -2,6 +2,6 @@
 
 import torch
 
-count = 838_860_800  # 3.4 GB of float32, too far for a 32-bit byte offset
+count = 838_860_800  # 3.4 GB of float32, too far for a signed 32-bit byte offset
 mean = torch.ones(count, device="cuda").mean().item()
 assert abs(mean - 1) < 1e-4, f"the mean of {count:,} ones is {mean}"
