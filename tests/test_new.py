@@ -175,7 +175,7 @@ def test_a_bug_that_only_another_release_has(new, shown, releases):
     results = history.load(Path("a/b"))["repro.py"].results
     assert [result.verdict for result in results] == ["different", "reproduced", "absent"]
     assert "## The releases" in headings()
-    assert "fixed in 1.2.0" in shown("card")
+    assert "**1.1.0.** Gone by 1.2.0" in shown("card")
     assert "Already in 1.1.0" in shown("releases")
     Path("a/b/repro.py").write_text("import torch\nassert torch")
     assert "has changed since it was recorded" in shown("card", "releases")

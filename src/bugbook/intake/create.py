@@ -149,7 +149,6 @@ def _execute_notebook(
     """Returns the verdict of its run of the repro."""
     cells = scaffold.cells(
         title,
-        target.source,
         [privacy.scrub(change) for change in changes],
         dry_gpus=request.dry_gpus,
         has_history=request.torch is not None,

@@ -58,7 +58,7 @@ def initialise(out: Path, title: str | None) -> list[str]:
             prose(_INTRODUCTION),
             *scaffold.opening(),
             prose("## The repro"),
-            scaffold.repro_cell(target.source),
+            code(f"%%repro\n{target.source.rstrip()}"),
             prose(_CAUSE),
             code("import torch\n\ntorch.tensor([88.0, 89.0]).exp().isinf().tolist()"),
             prose(_FIX),

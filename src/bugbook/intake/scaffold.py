@@ -24,15 +24,14 @@ _SETUP = """from bugbook import Workbook
 %load_ext bugbook
 book = Workbook(".", device=device, max_mib=max_mib, repeats=repeats)
 book.card()"""
-_EDITING = """This cell runs in a child process, and you can edit it. The card and the history \
-go by `repro.py`, so copy your changes there to keep them."""
 _NEXT = """## Taking it further
 
 A failure alone does not show that the library is at fault: check the script against the \
 documentation.
 
 - **The cause.** Add cells here that change one thing at a time, until the failure comes and goes \
-at your will. Put it in one sentence as `fault = "..."` in `bug.toml`.
+at your will. A cell that starts with `%%repro` runs in a child process, so it may crash. \
+Put the cause in one sentence as `fault = "..."` in `bug.toml`.
 - **A fix.** Write it in `fix.py`, name the function that it replaces under `[replaces]` in \
 `bug.toml`, and add a cell with `book.run_fix()`.
 {releases}- **Upstream.** If the fault is PyTorch's, `bugbook issue FOLDER` prints a \
@@ -69,23 +68,19 @@ def opening() -> list[NotebookNode]:
     return [code(_PARAMETERS, metadata={"tags": ["parameters"]}), code(_SETUP)]
 
 
-def repro_cell(source: str) -> NotebookNode:
-    cell: NotebookNode = code(f"%%repro\n{source.rstrip()}")
-    return cell
-
-
 def cells(
-    title: str, source: str, changes: Sequence[str], *, dry_gpus: int, has_history: bool
+    title: str, changes: Sequence[str], *, dry_gpus: int, has_history: bool
 ) -> list[NotebookNode]:
     made = [prose(f"# {markup.escape(title)}"), *opening()]
-    made += [prose(f"## The repro\n\n{_EDITING}"), repro_cell(source), code("book.usage()")]
-    if dry_gpus:
-        made.append(code(f"book.run_repro(dry_gpus={dry_gpus})"))
+    made += [prose("## The repro"), code("book.show_repro()")]
     if changes:
         listed = "\n".join(f"- {markup.escape(change)}" for change in changes)
         made.append(
             prose(f"How `bugbook new` made it from the text that it was given:\n\n{listed}")
         )
+    made += [prose("## What happens"), code("book.run_repro()\nbook.usage()")]
+    if dry_gpus:
+        made.append(code(f"book.run_repro(dry_gpus={dry_gpus})"))
     if has_history:
         made += [prose("## The releases"), code("book.releases()")]
     return [

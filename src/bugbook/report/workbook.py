@@ -77,7 +77,7 @@ class Workbook(Notebook):
             rows[f"The bug {place}"] = display.brief(outcome, only_prints=target.only_prints)
             stored["dry_repro" if gpus else "repro"] = self._stored(outcome)
         rows["Its files"] = markup.inline(f"`{self._place('')}/`") if self._catalog else ""
-        header = ["Bug", markup.inline(bug.title)]
+        header = ["Bug", f"`{bug.id}`"]
         parts = [f"**{warning}**" for warning in warnings]
         parts.append(markup.table(header, [row for row in rows.items() if row[1]]))
         display.note(
