@@ -1,0 +1,110 @@
+from functools import partial
+from itertools import pairwise
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import DEVICE
+from torch import nn
+from torch.nn.utils import prune
+from torch.nn.utils.rnn import pack_sequence
+
+from bugbook.bugs.quadratic_backward.fix import run_packed
+from bugbook.measure.growth import exponent
+from bugbook.measure.memory import timeline
+
+pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore:dropout option")
+KINDS = [nn.LSTM, partial(nn.LSTM, proj_size=2), nn.GRU, nn.RNN]
+KINDS += [partial(nn.RNN, nonlinearity="relu")]
+
+
+@pytest.fixture(autouse=True)
+def _without_cudnn(monkeypatch):
+    """The fix leaves cuDNN's inputs to it, so on a GPU there would be nothing to test."""
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+
+
+def pack(lengths, dtype=torch.float32):
+    sequences = [torch.randn(length, 3, dtype=dtype, device=DEVICE) for length in lengths]
+    packed = pack_sequence(sequences, enforce_sorted=False)
+    packed.data.requires_grad_()
+    return packed
+
+
+def parts(hidden):
+    return list(hidden) if isinstance(hidden, tuple) else [hidden]
+
+
+@given(
+    kind=st.sampled_from(KINDS),
+    lengths=st.lists(st.integers(1, 6), min_size=1, max_size=5),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+    options=st.fixed_dictionaries(
+        {"num_layers": st.integers(1, 3), "dropout": st.sampled_from([0, 0.5])}
+        | dict.fromkeys(["bias", "bidirectional", "batch_first"], st.booleans())
+    ),
+    training=st.booleans(),
+    with_state=st.booleans(),
+)
+def test_it_is_the_module_in_both_passes(kind, lengths, dtype, options, training, with_state):
+    torch.manual_seed(0)
+    rnn, packed = kind(3, 4, **options).to(DEVICE, dtype).train(training), pack(lengths, dtype)
+    state = [torch.randn_like(part, requires_grad=True) for part in parts(rnn(packed)[1])]
+    hx = (tuple(state) if isinstance(rnn, nn.LSTM) else state[0]) if with_state else None
+
+    def both_passes(call):
+        torch.manual_seed(1)
+        output, hidden = call(packed, hx)
+        loss = sum((x * torch.randn_like(x)).sum() for x in [output.data, *parts(hidden)])
+        inputs = [packed.data, *rnn.parameters(), *state * with_state]
+        return output, hidden, torch.autograd.grad(loss, inputs)
+
+    torch.testing.assert_close(both_passes(partial(run_packed, rnn)), both_passes(rnn))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("every_length", [False, True])
+def test_the_bytes_are_linear_in_the_rows(kind, every_length):
+    rnn = kind(3, 16, bidirectional=True).to(DEVICE)
+
+    def growth(call):
+        rows, allocated = [], []
+        for steps in (32, 128):
+            packed = pack(range(1, steps // 2) if every_length else [steps, steps, steps // 2])
+            held = timeline(lambda p=packed: call(p)[0].data.sum().backward(inputs=p.data), DEVICE)
+            rows.append(len(packed.data))
+            allocated.append(sum(max(after - before, 0) for before, after in pairwise(held)))
+        return exponent(rows, allocated)
+
+    assert growth(partial(run_packed, rnn)) < 1.1 < growth(rnn)
+
+
+@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="needs bfloat16")
+@pytest.mark.parametrize("kind", KINDS)
+def test_autocast_gives_the_same_dtypes(kind):
+    torch.manual_seed(0)
+    rnn, packed = kind(3, 4, bidirectional=True), pack([3, 2]).cpu()
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(run_packed(rnn, packed), rnn(packed), rtol=0, atol=0.03)
+
+
+def test_the_modules_hooks_run():
+    rnn, packed = nn.GRU(3, 4).to(DEVICE), pack([3, 2])
+    prune.l1_unstructured(rnn, "weight_hh_l0", 0.5)  # a hook recomputes the weight at each call
+    with torch.no_grad():
+        rnn.weight_hh_l0_orig.mul_(2)
+    torch.testing.assert_close(run_packed(rnn, packed), rnn(packed))
+
+
+def test_bad_input_is_refused():
+    lstm, packed = nn.LSTM(3, 4).to(DEVICE), pack([3, 2])
+    with pytest.raises(TypeError, match="PackedSequence, not Tensor"):
+        run_packed(lstm, packed.data)
+    with pytest.raises(TypeError, match="not LSTMCell"):
+        run_packed(nn.LSTMCell(3, 4), packed)
+    with pytest.raises(RuntimeError, match="input_size"):
+        run_packed(nn.LSTM(5, 4).to(DEVICE), packed)
+    for shape in ((1, 3, 4), (2, 2, 4)):
+        with pytest.raises(RuntimeError, match="hidden"):
+            run_packed(lstm, packed, (torch.zeros(shape, device=DEVICE),) * 2)
