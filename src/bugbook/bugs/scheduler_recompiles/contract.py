@@ -1,0 +1,24 @@
+"""What a compiled step must do: follow the scheduler, from one graph."""
+
+from types import ModuleType
+
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from bugbook.measure.machine import Machine
+
+
+def check(version: ModuleType, machine: Machine) -> None:
+    torch.compiler.reset()
+    weight = torch.nn.Parameter(torch.zeros(4, device=machine.device))
+    weight.grad = torch.ones_like(weight)
+    # SGD, which recompiles for a float rate even on the releases where AdamW does not.
+    optimizer = torch.optim.SGD([weight], lr=1.0)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    counter = CompileCounterWithBackend("aot_eager")
+    step = version.compile_step(optimizer, backend=counter)
+    for _ in range(4):
+        step()
+        scheduler.step()
+    assert weight.tolist() == [-(1 + 0.5 + 0.25 + 0.125)] * 4
+    assert counter.frame_count == 1, f"{counter.frame_count} graphs for four learning rates"
