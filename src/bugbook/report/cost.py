@@ -154,7 +154,8 @@ class Cost:
 
     def _at(self, point: Point) -> str:
         if self.counting:
-            return markup.escape(f"{point.size:,} {self.counting}")
+            words = f"{self.counting} = 1" if point.size == 1 else f"{point.size:,} {self.counting}"
+            return markup.escape(words)
         return f"an input of {units.size(point.size)}"
 
     def _bands(self, axes: Axes, divisors: Sequence[float]) -> None:

@@ -76,6 +76,8 @@ def scale(axis: Axis, title: str, unit: str = "", *, log: bool = False) -> None:
         getattr(axes, f"set_{name}lim")(-0.04 * high, 1.08 * high or 1)
         if unit == "bytes":
             axis.set_major_locator(ticker.MultipleLocator(2 ** int(high / 6).bit_length()))
+    elif float(low).is_integer() and float(high).is_integer() and name == "x":
+        axis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=(1, 2, 5, 10)))
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: _UNITS[unit](value)))
 
 

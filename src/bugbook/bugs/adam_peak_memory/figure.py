@@ -23,7 +23,7 @@ def at_the_peak(layers: int, peaks: dict[str, float], evidence: str) -> Picture:
                 box(axes, (3.5 + (cell + 0.5) * unit, y), (0.82 * unit, 0.66), colour=colour)
             label(axes, (14, y), f"{count / layers:.2f}×", colour, ha="right")
         for y, title in (
-            (len(rows) + 1.25, "Kept between steps: one box is one layer's size"),
+            (len(rows) + 1.25, "There before the step: one box is one layer's size"),
             (len(peaks) + 0.35, "Temporaries, at their peak"),
         ):
             label(axes, (3.5, y), title, ha="left", weight="bold")
