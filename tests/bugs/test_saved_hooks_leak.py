@@ -26,7 +26,8 @@ def test_an_output_is_freed_at_once(hooks, operator, backward):
     with hooks:
         output = operator(weight * 2)
     if backward:
-        output.sum().backward(retain_graph=True)
+        with torch.autograd.set_multithreading_enabled(False):  # a GPU's thread may let go late
+            output.sum().backward(retain_graph=True)
     storage = weakref.ref(output.untyped_storage())
     assert storage() is not None
     del output

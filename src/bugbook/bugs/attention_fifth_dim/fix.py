@@ -29,7 +29,8 @@ def scaled_dot_product_attention(
     broadcast size, which is linear in the length. The result is contiguous.
 
     torch still chooses the kernel, and stores every score where no fused one fits: on the CPU,
-    with dropout, with a mask that needs a gradient, or with values of another width than the keys.
+    with dropout, with a mask that needs a gradient, or with values of another width than the keys;
+    on CUDA, with a mask whose last dim is not dense.
     Nested tensors, and masks of a subclass such as `CausalBias`, go to torch as they are.
     """
     attend = partial(
@@ -100,7 +101,8 @@ def _compact(mask: Tensor, scores: tuple[int, ...]) -> Tensor:
     """With as many dims as the scores, and without what `expand` has repeated."""
     expanded = mask.expand(scores)  # raises if the mask does not fit
     if mask.requires_grad:  # each repeat has a gradient of its own
-        return mask[(None,) * (len(scores) - mask.ndim)]
+        own = mask[(None,) * (len(scores) - mask.ndim)]
+        return own.expand(*own.shape[:-1], scores[-1])  # CUDA's kernel fails on a lone column
     return expanded[tuple(slice(None if stride else 1) for stride in expanded.stride()[:-1])]
 
 
