@@ -126,6 +126,12 @@ def test_a_name_that_is_also_a_word(user, text, expected, monkeypatch):
     assert privacy.scrub_script(text) == expected
 
 
+def test_the_draft_has_the_facts_of_the_card(issue):
+    facts = "trigger = 'An empty `x<1`.'\nworkaround = 'Skip it.'"
+    draft, _ = issue(report("assert 0", extra=facts), python())
+    assert "**Trigger:** An empty <code>x&#60;1</code>.\n\n**Workaround:** Skip it." in draft
+
+
 def test_markup_stays_text(issue):
     code = f"print('\\x1b[31m' + {MARKUP!r})\nassert 0, '\\n' + {MARKUP!r}"
     draft, _ = issue(report(code, MARKUP, f"fault = '{MARKUP}'"), python())

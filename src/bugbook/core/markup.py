@@ -16,7 +16,8 @@ def escape(text: str) -> str:
 
 def inline(text: str) -> str:
     """Like `escape`, but what stands between backticks is shown as code."""
-    return re.sub("&#96;(.+?)&#96;", r"<code>\1</code>", escape(text))
+    tick = "(?<!&#96;)&#96;(?!&#96;)"  # one alone, as `escape` writes it
+    return re.sub(f"{tick}(.+?){tick}", r"<code>\1</code>", escape(text))
 
 
 def fence(text: str, language: str = "text") -> str:

@@ -60,7 +60,7 @@ def draft(target: Target, runner: Runner) -> Draft:
     parts = [
         f"# {_plain(_title(target, outcome))}",
         "### 🐛 Describe the bug",
-        *([_plain(target.bug.fault)] if target.bug and target.bug.fault else []),
+        *_facts(target),
         markup.fence(snippet, "python"),
         *_what_happened(target, outcome),
         *(_releases(target, record, outcome) if record else []),
@@ -89,6 +89,20 @@ def draft(target: Target, runner: Runner) -> Draft:
 
 def _plain(text: str) -> str:
     return markup.escape(privacy.scrub_output(text))
+
+
+def _facts(target: Target) -> Iterator[str]:
+    if not (bug := target.bug):
+        return
+    rows = {
+        "": bug.fault,
+        "Trigger": bug.trigger,
+        "Devices": bug.devices,
+        "Workaround": bug.workaround,
+    }
+    for name, text in rows.items():
+        if text:
+            yield f"{name and f'**{name}:** '}{markup.inline(privacy.scrub_output(text))}"
 
 
 def _title(target: Target, outcome: Outcome) -> str:
@@ -165,6 +179,10 @@ def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator
             lines.append(f"- What {change.kind} it is among the commits from {commits}")
     how = f"on {record.dry_gpus} stand-in GPUs, which run no kernel" if record.dry_gpus else "as is"
     lines.append(f"- Each release ran {how}, on {_plain(record.date)}")
+    if any(" to " in spans(found, every) for found in rows.values()):
+        lines.append(
+            f"- The ranges take in only these releases: {_plain(', '.join(dict.fromkeys(every)))}"
+        )
     yield "\n".join(lines)
     failures = [result for result in record.results if result.verdict is Verdict.REPRODUCED]
     if failures and here.verdict is not Verdict.REPRODUCED:

@@ -18,7 +18,10 @@ class Product:
 def profiled(call: Callable[[], object], **options: Any) -> list[Any]:
     """The profiler's events, in the order of their starts."""
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-    with torch.autograd.profiler.profile(use_kineto=True, **options) as profile:
+    with (
+        torch.autograd.profiler.profile(use_kineto=True, **options) as profile,
+        torch.autograd.set_multithreading_enabled(False),  # it misses frees on a GPU's thread
+    ):
         call()
     return sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
 

@@ -23,7 +23,7 @@ def spread(*, forward: Mapping[str, Tensor], backward: Mapping[str, Tensor]) -> 
         halves = figure.subfigures(2, squeeze=False)[:, 0]
         rows = zip(halves, ("Forward", "Backward"), (forward, backward), strict=True)
         for row, title, matrices in rows:
-            counts = " → ".join(str(int(m.isnan().sum())) for m in matrices.values())
+            counts = ", ".join(str(int(m.isnan().sum())) for m in matrices.values())
             row.suptitle(f"{title}: {counts} NaNs", x=0.01, ha="left", weight="bold", size=11.5)
             panels = row.subplots(1, len(matrices), squeeze=False)[0]
             for axes, (name, matrix) in zip(panels, matrices.items(), strict=True):
