@@ -58,9 +58,9 @@ def test_the_sentence_under_a_plot_follows_its_data(factor, words):
 
 
 def test_it_says_whether_a_prediction_held_and_does_not_read_noise():
-    assert "fits the prediction" in cost(fix=(2,)).time({"fix": 2}).caption
+    assert "in line with the prediction" in cost(fix=(2,)).time({"fix": 2}).caption
     assert "we expected twice as long" in cost(fix=(5,)).time({"fix": 2}).caption
-    assert "about as long" in cost(fix=(1.2,)).time().caption
+    assert "within the noise" in cost(fix=(1.2,)).time().caption
     assert "1.2 times as much" in cost(fix=(1.2,)).memory().caption
     assert "1.0 for *torch*, 2.0 for *mine*" in cost(mine=(1, 2)).memory(growth=True).caption
     with pytest.raises(UsageError, match="Did you mean 'fix'"):
@@ -69,7 +69,8 @@ def test_it_says_whether_a_prediction_held_and_does_not_read_noise():
 
 def test_the_answer_names_the_best():
     assert "*our fix* is the fastest" in cost(fix=(0.5,), faulty=(3,)).time().caption
-    assert "*torch* and *our fix* need the least" in cost(fix=(1,), faulty=(3,)).memory().caption
+    assert "only *faulty* needs more" in cost(fix=(1,), faulty=(3,)).memory().caption
+    assert "*torch* and *a* need the least" in cost(a=(1,), b=(3,), c=(4,)).memory().caption
     assert "no clear difference" in cost(fix=(1.05,)).time().caption
 
 

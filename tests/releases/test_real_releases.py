@@ -83,6 +83,15 @@ def test_a_filled_cache_works_offline_and_ignores_the_users_packages(scripts, tm
     assert "cannot install from PyPI" in missing["detail"]
 
 
+def test_a_release_runs_as_if_its_environment_were_activated(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    script = tmp_path / "prefix.py"
+    script.write_text(
+        "import os, sys\nassert os.path.samefile(os.environ['CONDA_PREFIX'], sys.prefix)"
+    )
+    assert [result["verdict"] for result in matrix(str(script), "--torch", "1.6.0")] == ["absent"]
+
+
 def test_a_release_that_is_on_no_index_says_so(scripts, monkeypatch):
     monkeypatch.delenv("UV_CACHE_DIR", raising=False)
     (result,) = matrix(scripts[0], "--torch", "0.0.1")

@@ -20,9 +20,10 @@ from bugbook.releases.versions import release_of
 _UNPACKED_PER_DOWNLOADED = 3
 _SMALLEST_WHEEL = 600 * 10**6  # for an index that gives no sizes
 # The user's own packages must not take the place of this environment's.
+# conda-forge's Inductor looks for its headers under CONDA_PREFIX.
 _LAUNCHER = """#!/bin/sh
 unset PYTHONPATH PYTHONHOME
-export PYTHONNOUSERSITE=1
+export PYTHONNOUSERSITE=1 CONDA_PREFIX="${0%/*}/prefix"
 exec "${0%/*}/prefix/bin/python" "$@"
 """
 

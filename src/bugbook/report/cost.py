@@ -116,19 +116,26 @@ class Cost:
             words = f"{_named(name, first=True)} {verb} {shown(values[name])}"
             measurable = timed or min(values[name], values[self.baseline]) >= _FEW_BYTES
             if name != self.baseline and measurable:
-                words += f", {_ratio(ratio(name, self.baseline), as_much)}"
+                plain = _ratio(values[name] / values[self.baseline], as_much)
+                clear = plain == _ratio(ratio(name, self.baseline), as_much)
+                words += f", {plain}" if clear else ", which is within the noise"
                 if name in expect:
                     held = (
                         1 / _AS_EXPECTED < ratio(name, self.baseline) / expect[name] < _AS_EXPECTED
                     )
                     predicted = _ratio(expect[name], as_much)
-                    words += ", which fits the prediction" if held else f"; we expected {predicted}"
+                    words += (
+                        ", in line with the prediction" if held else f"; we expected {predicted}"
+                    )
             sentences.append(f"{words}.")
         return " ".join(sentences)
 
     def _winners(self, best: Sequence[str], *, timed: bool) -> str:
         if len(best) == len(self.curves):
             return "there is no clear difference"
+        if len(best) == len(self.curves) - 1 > 1:
+            (worst,) = self.curves.keys() - best
+            return f"only {_named(worst)} {'is slower' if timed else 'needs more'}"
         *others, last = map(_named, best)
         if others:
             return (

@@ -23,7 +23,7 @@ _ROLES = {
     "workaround": (drawing.OTHER, "^", 5),
     "faulty": (drawing.WRONG, "x", 8),
 }
-_SPARE = (("#E69F00", "v", 6), ("#56B4E9", "D", 4), (drawing.INK, "+", 8), (drawing.GREY, "*", 6))
+_SPARE = ((drawing.INK, "v", 6), ("#E69F00", "D", 4), ("#56B4E9", "+", 8), (drawing.GREY, "*", 6))
 _MOST_MARKERS = 16
 _UNITS: dict[str, Callable[[float], str]] = {
     "": lambda value: f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}",
