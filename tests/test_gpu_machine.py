@@ -316,7 +316,7 @@ def test_a_notebook_with_an_old_driver_says_so_and_warns_of_nothing(machine, tmp
     card, verdict, used, *_ = in_a_session(A_NOTEBOOKS_START.format("auto"), tmp_path)
     assert (verdict, used) == ("cannot-run", [])
     assert "the GPU driver is too old" in card
-    assert "The repro on 1 dry GPU" in card
+    assert "The bug on 1 dry GPU" in card
 
 
 # Leases

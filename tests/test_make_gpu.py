@@ -80,7 +80,8 @@ def test_the_steps_cover_every_notebook_and_the_tests_of_every_kernel():
     for chapter in catalog.built_in().chapters():
         assert {f"nbval-{chapter.id}", f"refresh-{chapter.id}"} <= names
     for path in steps.ROOT.glob("tests/bugs/test_*.py"):
-        assert path.stem.replace("_", "-", 1) in names
+        if "DataLoader" not in path.read_text():  # its workers have no use for a GPU
+            assert path.stem.replace("_", "-", 1) in names
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

@@ -31,7 +31,8 @@ def test_every_record_ran_somewhere_and_has_no_local_path(bug):
         evidence = Evidence.DRY_GPU if record.dry_gpus else Evidence.REAL
         assert {result.evidence for result in record.results} == {evidence}
     text = (bug.folder / history.NAME).read_text()
-    assert not [place for place in ("site-packages", ".cache/", "/tmp/") if place in text]
+    # torch's own log lines name "site-packages/torch/...", which is the same on every machine.
+    assert not [place for place in ("/site-packages", ".cache/", "/tmp/") if place in text]
 
 
 @pytest.fixture

@@ -119,6 +119,8 @@ def test_an_operator_or_an_error_finds_its_bug_first(visit, site):
     assert {query: names[:1] for query, names in found.items()} == {
         query: [name] for query, name in wanted.items()
     }
+    out_of_memory = found.pop(TRACEBACK.format("y = torch.matmul(q, k)", NO_MEMORY))
+    assert {bug.kind for bug in BUGS if bug.id in out_of_memory} == {"Time and memory"}
     assert max(map(len, found.values())) <= 3
     assert len(search(page, "")) == len(catalog.built_in().chapters())
 

@@ -20,9 +20,10 @@ KINDS += [partial(nn.RNN, nonlinearity="relu")]
 
 
 @pytest.fixture(autouse=True)
-def _without_cudnn(monkeypatch):
+def _without_cudnn():
     """The fix leaves cuDNN's inputs to it, so on a GPU there would be nothing to test."""
-    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    with torch.backends.cudnn.flags(enabled=False):
+        yield
 
 
 def pack(lengths, dtype=torch.float32):

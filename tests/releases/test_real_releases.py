@@ -83,15 +83,6 @@ def test_a_filled_cache_works_offline_and_ignores_the_users_packages(scripts, tm
     assert "cannot install from PyPI" in missing["detail"]
 
 
-def test_a_release_runs_as_if_its_environment_were_activated(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    script = tmp_path / "prefix.py"
-    script.write_text(
-        "import os, sys\nassert os.path.samefile(os.environ['CONDA_PREFIX'], sys.prefix)"
-    )
-    assert [result["verdict"] for result in matrix(str(script), "--torch", "1.6.0")] == ["absent"]
-
-
 def test_a_release_that_is_on_no_index_says_so(scripts, monkeypatch):
     monkeypatch.delenv("UV_CACHE_DIR", raising=False)
     (result,) = matrix(scripts[0], "--torch", "0.0.1")
@@ -132,6 +123,9 @@ def test_a_killed_install_and_then_two_at_once(scripts, tmp_path):
         outputs = [first.communicate(), second.communicate()]
     assert [json.loads(out)["results"][0]["verdict"] for out, _ in outputs] == ["absent"] * 2
     assert sum("downloading" in progress for _, progress in outputs) == 1
+    (launcher,) = (tmp_path / "cache").glob("**/environments/2.1.0-*/python")
+    activated = "import os, sys; assert os.path.samefile(os.environ['CONDA_PREFIX'], sys.prefix)"
+    subprocess.run([launcher, "-c", activated], check=True)
     subprocess.run(command("cache", "clear"), env=env, check=True)
     assert not any(
         path.is_file() and path.stat().st_size for path in (tmp_path / "cache").rglob("*")

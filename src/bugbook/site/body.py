@@ -57,7 +57,8 @@ def _dress(body: BeautifulSoup, cell: NotebookNode, shown: Tag) -> None:
     if magic := re.match(r"%%repro\b.*", cell.source):
         _offer_copy(body, shown.select_one(".input .highlight"), magic[0])
     elif ".show_repro(" in cell.source:
-        _offer_copy(body, shown.select_one(".output_markdown .highlight"), "")
+        what = "repro" if ".show_repro()" in cell.source else "script"
+        _offer_copy(body, shown.select_one(".output_markdown .highlight"), "", what)
     folded = next(filter(None, map(_SETUP.get, notebooks.tags(cell))), "")
     is_card = any("bug" in o.get("metadata", {}).get("bugbook", {}) for o in cell.outputs)
     if is_card and (table := shown.select_one(".output_markdown table")):
@@ -66,9 +67,9 @@ def _dress(body: BeautifulSoup, cell: NotebookNode, shown: Tag) -> None:
         code.wrap(_tag(body, "details", "setup")).insert(0, _tag(body, "summary", "", folded))
 
 
-def _offer_copy(body: BeautifulSoup, code: Tag | None, label: str) -> None:
+def _offer_copy(body: BeautifulSoup, code: Tag | None, label: str, what: str = "repro") -> None:
     if code:
-        bar, button = _tag(body, "div", "bar"), _tag(body, "button", "copy", "Copy the repro")
+        bar, button = _tag(body, "div", "bar"), _tag(body, "button", "copy", f"Copy the {what}")
         button["hidden"] = ""
         bar.extend([_tag(body, "span", "", label), button])
         code.wrap(_tag(body, "div", "repro")).insert(0, bar)
