@@ -1,5 +1,6 @@
 """Which releases have a bug, by its history and by the reports that its bug.toml cites."""
 
+from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -73,13 +74,13 @@ def derive(summary: Summary, reported: Iterable[str], package: str = "torch") ->
     known |= dict.fromkeys(summary.affected, Standing.SEEN)
     every = {*known, *summary.undecided, *(PUBLISHED if package == "torch" else ())}
     oldest_first = sorted(known, key=order)
+    versions = list(map(order, oldest_first))
 
     def standing(release: str) -> Standing:
-        before = [known[other] for other in oldest_first if order(other) < order(release)]
-        after = [known[other] for other in oldest_first if order(other) > order(release)]
-        if not (before and after):
+        place = bisect(versions, order(release))
+        if place in (0, len(versions)):
             return Standing.UNKNOWN
-        clean = [before[-1], after[0]].count(Standing.ABSENT)
+        clean = [known[name] for name in oldest_first[place - 1 : place + 1]].count(Standing.ABSENT)
         return (Standing.LIKELY, Standing.UNKNOWN, Standing.UNLIKELY)[clean]
 
     standings = {name: known.get(name) or standing(name) for name in sorted(every, key=order)}
