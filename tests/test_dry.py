@@ -7,11 +7,15 @@ import sys
 import pytest
 
 from bugbook.core import catalog
+from bugbook.core.reasons import Reason
 from bugbook.core.records import Evidence, Repro, Symptom, Verdict
 from bugbook.isolate import dry
 from bugbook.isolate.runner import Runner
 
-pytestmark = pytest.mark.skipif(bool(dry.obstacle()), reason=str(dry.obstacle()))
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(bool(dry.obstacle()), reason=str(dry.obstacle())),
+]
 
 
 def run(body, gpus=2):
@@ -115,7 +119,7 @@ images = huge.view(-1, 1, 64, 64)[: 2**16].requires_grad_()
 torch.conv2d(images, torch.ones(1, 1, 3, 3, device="cuda")).sum().backward()
 assert images.grad.shape == images.shape
 with pytest.raises(RuntimeError, match="values"):
-    huge.sum().item()
+    huge.argmax().item()
 assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 4 * 2**20  # KiB
 with torch.profiler.profile() as profile:
     torch.ones(2, 2, device="cuda").mm(torch.ones(2, 2, device="cuda"))
@@ -138,8 +142,60 @@ def test_a_command_keeps_its_streams_and_status_and_is_given_no_made_up_value():
     product, huge = ran.stdout.splitlines()
     assert product == "[[2.0, 2.0], [2.0, 2.0]] typed"
     assert "no values" in huge
-    for words in ("came from the CPU", "cuda:0 peaked at 64 GiB allocated", "cuda:2 was not used"):
+    for words in (
+        "came from the CPU",
+        "reached 64 GiB allocated",
+        "partial",
+        "cuda:2 was not used",
+    ):
         assert words in ran.stderr
+
+
+TRAINING = """
+import resource, pytest, torch
+
+model = torch.nn.Sequential(*(torch.nn.Linear(8192, 8192, device="cuda") for _ in range(4)))
+optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler()
+for _ in range(2):
+    mask = torch.ones(4, 512, dtype=torch.long).cuda()
+    assert mask.all() and mask.sum().item() == 2048
+    loss = model(torch.randn(64, 8192).cuda()).square().mean()
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    print(loss.item(), f"{loss:.3f}", loss.detach().cpu().tolist())
+with pytest.raises(RuntimeError, match="values"):
+    bool(loss < 1)
+assert len(optimizer.state) == 8
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * 2**20  # KiB
+print(torch.cuda.memory_stats()["max_split_size"] // 2**20)
+"""
+
+
+def test_a_training_loop_runs_unedited_with_nan_for_its_loss_and_the_users_allocator():
+    variables = {"BUGBOOK_DRY_VALUES_GB": "0", "PYTORCH_ALLOC_CONF": "max_split_size_mb:128"}
+    ran = bugbook_dry("--", sys.executable, "-c", TRAINING, env=os.environ | variables)
+    assert (ran.returncode, ran.stdout.split()) == (0, [*["nan"] * 6, "128"]), ran.stderr
+    assert ran.stderr.count("BUGBOOK_DRY_VALUES_GB raises") == 1
+    # The weights take 1 GiB, as do their gradients, each of Adam's two states and its temporaries.
+    for words in ("cuda:0 peaked at 5.0", "took every step", "the CUDA context"):
+        assert words in ran.stderr
+
+
+def test_no_verdict_rests_on_a_nan(monkeypatch):
+    monkeypatch.setenv("BUGBOOK_DRY_NAN", "1")
+    monkeypatch.setenv("BUGBOOK_DRY_VALUES_GB", "0")
+    outcome = run("loss = torch.ones(2**26, device='cuda').sum().item()\nassert loss == loss")
+    assert (outcome.verdict, outcome.reason) == (Verdict.CANNOT_RUN, Reason.DRY_NOT_KEPT)
+
+
+@pytest.mark.parametrize("name", ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"])
+@pytest.mark.parametrize("setting", ["expandable_segments:True", "backend:cudaMallocAsync"])
+def test_an_allocator_that_dry_gpus_lack_is_refused_by_name(name, setting):
+    variables = os.environ | {name: f"max_split_size_mb:128,{setting}"}
+    ran = bugbook_dry("--", sys.executable, "-c", "print('ran')", env=variables)
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert f"{setting}, which {name} has" in ran.stderr
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def add_parser(commands: Commands) -> None:
         type=above_zero("GiB"),
         default=80,
         metavar="GIB",
-        help="of each GPU (default: 80)",
+        help="that torch may use on each GPU (default: 80)",
     )
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py")
     parser.set_defaults(handler=_dry)
@@ -43,12 +43,12 @@ def _dry(arguments: argparse.Namespace) -> int:
     if arguments.gpu_memory > _MOST_GIB:
         raise UsageError(f"--gpu-memory is in GiB, and can be at most {_MOST_GIB}.")
     status, record = run_command(command, arguments.gpus, int(arguments.gpu_memory * GIB))
-    for line in _summary(record, arguments.gpus):
+    for line in _summary(record, arguments.gpus, status):
         print(f"bugbook: {line}", file=sys.stderr)
     return status
 
 
-def _summary(record: "Record", gpus: int) -> Iterator[str]:
+def _summary(record: "Record", gpus: int, status: int) -> Iterator[str]:
     from bugbook.measure.units import size
 
     if "computing" in record.notes or not record.peaks:
@@ -60,10 +60,26 @@ def _summary(record: "Record", gpus: int) -> Iterator[str]:
         )
     for lacking in sorted(record.lacking):
         yield f"dry GPUs lack {lacking}."
+    if "nan-read" in record.notes:
+        yield "some numbers read as NaN. If the program branched on one, its peak may differ."
+    if "scaler-stepped" in record.notes:
+        yield "GradScaler could not look for overflows, so it took every step."
+    partial = "the command failed" if status else "it ran out of memory"
+    is_partial = status or "out-of-memory" in record.notes
     for gpu in range(gpus):
-        peaks = [
+        peaks = ", ".join(
             f"{size(peak)} {kind}"
             for kind in ("allocated", "reserved")
             if (peak := record.peaks.get((kind, gpu)))
-        ]
-        yield f"cuda:{gpu} " + (f"peaked at {', '.join(peaks)}." if peaks else "was not used.")
+        )
+        if not peaks:
+            yield f"cuda:{gpu} was not used."
+        elif is_partial:
+            yield f"cuda:{gpu} had reached {peaks}. This peak is partial, because {partial}."
+        else:
+            yield f"cuda:{gpu} peaked at {peaks}."
+    if record.peaks:
+        yield (
+            "a real card needs more on top: the CUDA context (0.3 to 1 GiB for each process), "
+            "and any workspaces of cuDNN and NCCL. Give --gpu-memory the card's size less those."
+        )

@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from bugbook.core import host
 from bugbook.core.errors import UsageError
 from bugbook.isolate.dry.record import Record, read_record
-from bugbook.isolate.dry.runtime import environment
+from bugbook.isolate.dry.runtime import LIGHT_BUDGET, environment, share_for_values
 
 
 def run_command(command: Sequence[str], gpus: int, gpu_bytes: int) -> tuple[int, Record]:
@@ -19,7 +20,9 @@ def run_command(command: Sequence[str], gpus: int, gpu_bytes: int) -> tuple[int,
     if program is None:
         hint = f" Did you mean: python {command[0]}?" if command[0].endswith(".py") else ""
         raise UsageError(f"there is no command {command[0]!r}.{hint}")
-    env = environment(gpus, _interpreter(Path(program).absolute()), gpu_bytes=gpu_bytes)
+    python = _interpreter(Path(program).absolute())
+    budget = min(LIGHT_BUDGET, share_for_values(host.free_memory()))
+    env = environment(gpus, python, gpu_bytes=gpu_bytes, budget=budget, nan_reads=True)
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
         log = Path(scratch, "events.tsv")
         log.touch()

@@ -25,9 +25,7 @@ def unsupported_calls() -> int:
     return int(_process.dry_gpu_unsupported_calls())
 
 
-def exchange_budget(size: int) -> int:
-    """Set how many bytes may hold values. Returns how many could before."""
-    _process.dry_gpu_budget.restype = ctypes.c_size_t
-    before = int(_process.dry_gpu_budget())
-    _process.dry_gpu_set_budget(ctypes.c_size_t(size))
-    return before
+def exchange_keeping(keeping: bool) -> bool:
+    """Set whether any tensor may hold values. Returns whether one could before."""
+    _process.dry_gpu_exchange_keeping.restype = ctypes.c_bool
+    return bool(_process.dry_gpu_exchange_keeping(keeping))

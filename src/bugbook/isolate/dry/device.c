@@ -61,7 +61,7 @@ enum {
   THREADS_PER_BLOCK = 1, BLOCK_X, BLOCK_Y, BLOCK_Z, GRID_X, GRID_Y, GRID_Z, SHARED_PER_BLOCK,
   CONSTANT_MEMORY, WARP_SIZE, MAX_PITCH, REGISTERS_PER_BLOCK, CLOCK_RATE, TEXTURE_ALIGNMENT,
   PROCESSORS = 16, MEMORY_CLOCK_RATE = 36, BUS_WIDTH, L2_CACHE, THREADS_PER_PROCESSOR,
-  UNIFIED_ADDRESSING = 41, MAJOR = 75, SHARED_PER_PROCESSOR = 81, REGISTERS_PER_PROCESSOR,
+  UNIFIED_ADDRESSING = 41, MAJOR = 75, MINOR, SHARED_PER_PROCESSOR = 81, REGISTERS_PER_PROCESSOR,
   SHARED_PER_BLOCK_OPT_IN = 97, BLOCKS_PER_PROCESSOR = 106, ATTRIBUTES
 };
 
@@ -78,7 +78,11 @@ static const int attributes[ATTRIBUTES] = {
 };
 
 int attribute(int which) {
-  if (which == MAJOR) return cuda_version() >= 11000 ? 8 : 7; /* older builds know no A100 */
+  int usual = cuda_version() >= 11000 ? 80 : 70; /* older builds know no A100 */
+  if (which == MAJOR || which == MINOR) {
+    int capability = setting("BUGBOOK_DRY_CAPABILITY") ?: usual;
+    return which == MAJOR ? capability / 10 : capability % 10;
+  }
   return which >= 0 && which < ATTRIBUTES ? attributes[which] : 0;
 }
 
@@ -103,6 +107,7 @@ static const struct { int attribute, offset[LAYOUTS]; } properties[] = {
     {GRID_Z,                  {312, 344, 344, 344, 344}},
     {CONSTANT_MEMORY,         {320, 352, 352, 352, 352}},
     {MAJOR,                   {328, 360, 360, 360, 360}},
+    {MINOR,                   {332, 364, 364, 364, 364}},
     {TEXTURE_ALIGNMENT,       {336, 368, 368, 368, 368}},
     {PROCESSORS,              {356, 388, 388, 388, 384}},
     {UNIFIED_ADDRESSING,      {572, 604, 604, 604, 588}},

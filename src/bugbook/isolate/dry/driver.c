@@ -49,6 +49,7 @@ API int cuLaunchKernelEx(const dim3 *sizes, const char *function) {
 }
 
 static int missing(void) { return refuse("a function of CUDA's driver that it used"); }
+API int cuMemAddressReserve(void) { return refuse("the allocator setting expandable_segments"); }
 
 /* torch looks up driver functions through the runtime, and insists on some that it may not call.
  * It does so on the way to its out-of-memory error. */

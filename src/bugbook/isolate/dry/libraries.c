@@ -19,6 +19,7 @@ LACKS(ncclCommInitAll, "NCCL")
 RUNTIME_LACKS(cudaStreamBeginCapture, "CUDA graphs")
 RUNTIME_LACKS(cudaIpcGetMemHandle, "sharing GPU memory between processes")
 RUNTIME_LACKS(cudaMallocManaged, "managed memory")
+RUNTIME_LACKS(cudaDeviceGetDefaultMemPool, "the allocator setting backend:cudaMallocAsync")
 
 /* Where the CPU computes, matrix products pass for launches, so that torch goes on to allocate
  * cuBLAS's workspace as it would on a GPU. */

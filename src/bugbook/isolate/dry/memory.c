@@ -8,8 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define SMALL ((size_t)1 << 20)
-#define LARGE ((size_t)64 << 20)
+#define MIB ((size_t)1 << 20)
 
 typedef struct Allocation {
   char *start;
@@ -24,6 +23,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Allocation *allocations;
 static size_t used[MAX_DEVICES], peak[MAX_DEVICES];
 static size_t kept, budget = SIZE_MAX / 2; /* bytes of the host's that hold values */
+static bool keeping = true;
 
 static void take_lock(void) { pthread_mutex_lock(&lock); }
 static void release_lock(void) { pthread_mutex_unlock(&lock); }
@@ -65,13 +65,19 @@ static Content content_of(const Allocation *a, const char *address, size_t size)
   return a ? worst(&a->spans, address - a->start, address - a->start + size) : COPIED;
 }
 
+/* How many bytes may hold values, once a tensor of this size does. Masks, counters and token ids
+ * steer a program, so the smaller a tensor is, the more room it has that weights cannot take. */
+API size_t dry_gpu_room(size_t size) {
+  size_t beyond_budget = size <= MIB / 16 ? 512 * MIB : size <= 4 * MIB ? 256 * MIB : 0;
+  return keeping ? budget + beyond_budget : 0;
+}
+
 /* Says what a range is about to hold. Returns false if that is no values, as past the budget. */
 static bool claim(Allocation *a, const char *address, size_t size, Content content) {
   size_t start = address - a->start, end = start + size;
   if (a->device != HOST) {
     size_t before = bytes_kept(&a->spans, start, end);
-    /* Large tensors must leave room for small ones, such as a counter. */
-    size_t limit = size <= SMALL ? budget : budget - budget / 8;
+    size_t limit = dry_gpu_room(size);
     if (content != UNTOUCHED && (size > limit || (size > before && kept + size - before > limit)))
       content = UNKNOWN;
     bool keeps = content != UNTOUCHED && content != UNKNOWN;
@@ -89,8 +95,13 @@ void forget_values(void) {
   release_lock();
 }
 
-API size_t dry_gpu_budget(void) { return budget; }
 API void dry_gpu_set_budget(size_t bytes) { budget = bytes; }
+
+API bool dry_gpu_exchange_keeping(bool now) {
+  bool before = keeping;
+  keeping = now;
+  return before;
+}
 
 /* Where the bytes of a device address are kept. */
 API char *dry_gpu_bytes(char *address) {
@@ -211,7 +222,7 @@ static int copy(Allocation *target, char *to, Allocation *source, const char *fr
   if (reads) *read = content;
   if (content == UNTOUCHED || (content == UNKNOWN && !is_device(target))) content = COPIED;
   /* Gigabytes that mean nothing are not worth the host's memory. */
-  if (!target || claim(target, to, size, content) || (!computing && size < LARGE))
+  if (!target || claim(target, to, size, content) || (!computing && size < 64 * MIB))
     memmove(to + (is_device(target) ? target->size : 0),
             from + (is_device(source) ? source->size : 0), size);
   return SUCCESS;
@@ -254,7 +265,7 @@ API int cudaMemset(char *address, int value, size_t size) {
   if (valid) record("set", size, "");
   if (valid && progress < LAUNCHED) {
     char *bytes = address + (is_device(a) ? a->size : 0);
-    bool free_zeros = value == 0 && size > SMALL;
+    bool free_zeros = value == 0 && size > MIB;
     if (claim(a, address, size, free_zeros ? UNTOUCHED : COPIED))
       free_zeros ? clear(bytes, size) : (void)memset(bytes, value, size);
   }

@@ -22,12 +22,14 @@ from bugbook.isolate.process import OUTSIDE
 MAX_GPUS = 16  # as in dry.h
 GIB = 2**30
 DEFAULT_GPU_BYTES = 80 * GIB
+LIGHT_BUDGET = 10**9  # enough for a small model's values, and quickly passed by a large one
 _FIRST_TO_COMPUTE = (2, 11)
 _CUDA_MAJORS = range(9, 14)  # the layouts that device.c knows
 _LIBRARY = "libdrygpu.so"
 # The names under which programs look for NVIDIA's driver. Each leads to the stand-in instead.
 _ALIASES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1")
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_LACKING_ALLOCATOR = re.compile(r"expandable_segments *: *True|backend *: *cudaMallocAsync")
 _HERE = Path(__file__).parent
 _SOURCES = sorted(path.name for path in _HERE.glob("*.c") if path.name != "nvrtc.c")
 _FLAGS = ("-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-ldl")
@@ -74,15 +76,20 @@ def environment(
     values: bool = True,
     gpu_bytes: int = DEFAULT_GPU_BYTES,
     budget: int | None = None,
+    nan_reads: bool = False,
 ) -> dict[str, str]:
     """The variables that give a new process of `python` dry GPUs, and hide every real one.
 
     Without `values`, or on a release before 2.11, nothing computes in the kernels' place.
-    `budget` is the host's memory for values, unless the user has set one.
+    `budget` is the host's memory for values, unless the user has set one. With `nan_reads`, a
+    float that has no value reads as NaN, so no verdict may be drawn from the process.
     """
     check_count(gpus)
     if platform.system() != "Linux":
         raise Unavailable(f"dry GPUs need Linux, and this is {platform.system()}")
+    for name in _ALLOCATOR_SETTINGS:
+        if found := _LACKING_ALLOCATOR.search(os.environ.get(name, "")):
+            raise Unavailable(f"dry GPUs lack the allocator setting {found[0]}, which {name} has")
     cuda, release = _versions(str(python or sys.executable))
     folder = _compiled(_LIBRARY, "libcuda.so.1", _SOURCES, _ALIASES)
     env = {
@@ -95,13 +102,11 @@ def environment(
         "TRITON_LIBCUDA_PATH": str(folder),
         # No real GPU has these names, so a real driver would show none.
         "CUDA_VISIBLE_DEVICES": ",".join(f"MIG-dry{number}" for number in range(gpus)),
-        # The other allocators need parts of CUDA that the stand-in lacks. Every release takes this
-        # setting, which changes nothing, and some of torch's own modules cannot take an empty one.
-        **{name: "max_split_size_mb:1000000" for name in _ALLOCATOR_SETTINGS if name in os.environ},
     }
     if values and release >= _FIRST_TO_COMPUTE:
         env |= {
             "BUGBOOK_DRY_SITE": str(_HERE / "site"),
+            "BUGBOOK_DRY_NAN": "1" if nan_reads else "",
             "BUGBOOK_DRY_BUDGET": str(_budget(budget or share_for_values(host.free_memory()))),
             # The autotuners' choices here rest on no timing, so a real GPU must not find them.
             "TRITON_CACHE_DIR": str(folder.parent / "triton"),

@@ -8,12 +8,14 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from . import adjustments, operators, standin
+from . import adjustments, operators, standin, unknown_reads
 
 
 def install(after_import: Callable[[str, Callable[[Any], None]], object]) -> None:
     standin.start()
     adjustments.install()
     operators.install()
+    if unknown_reads.ENABLED:
+        unknown_reads.install()
     after_import("triton", lambda _: importlib.import_module(".triton_kernels", __name__).install())
     after_import("torch._inductor.runtime.benchmarking", adjustments.tie_every_benchmark)

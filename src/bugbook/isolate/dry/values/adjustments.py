@@ -99,8 +99,10 @@ def _note_peaks() -> None:
 
     def note() -> None:
         for device in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
-            peak = internals._cuda_memoryStats(device)["allocated_bytes"]["all"]["peak"]
-            standin.note("allocated", device=standin.physical_device(device), size=peak)
+            stats, gpu = internals._cuda_memoryStats(device), standin.physical_device(device)
+            standin.note("allocated", device=gpu, size=stats["allocated_bytes"]["all"]["peak"])
+            if stats["num_ooms"]:
+                standin.note("out-of-memory")
 
     def note_and_reset(device: int) -> None:
         note()

@@ -111,3 +111,21 @@ def efficient_backward(
     diagonal = 0 if causal else None
     attention = _Attention(q, k, v, bias, dropout, diagonal, scale, _read(seed, dropout))
     return attention.backward(grad, of_bias=wanted[3])
+
+
+def cudnn(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, with_log_sum: bool, dropout: float = 0,
+    causal: bool = False, debug: bool = False, *, scale: float | None = None,
+) -> tuple[Any, ...]:  # fmt: skip
+    seed, diagonal = _new_seed(), 0 if causal else None
+    out, log_sum = _Attention(q, k, v, bias, dropout, diagonal, scale, int(seed)).forward()
+    return out, log_sum[..., None], None, None, q.size(2), k.size(2), seed, seed.clone(), None
+
+
+def cudnn_backward(
+    grad: Tensor, q: Tensor, k: Tensor, v: Tensor, *saved: Any, scale: float | None = None
+) -> Tensors:
+    _, _, seed, _, bias, *_, dropout, causal = saved
+    diagonal = 0 if causal else None
+    attention = _Attention(q, k, v, bias, dropout, diagonal, scale, _read(seed, dropout))
+    return attention.backward(grad)[:3]

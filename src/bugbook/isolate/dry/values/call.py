@@ -98,7 +98,7 @@ class Call:
         with _unobserved():
             values = self._shapes() if held == UNKNOWN or self._is_large() else None
             outputs = [x for x in leaves(values) if isinstance(x, Tensor)]
-            if sum(x.nbytes for x in outputs) > standin.budget():
+            if not standin.fits(sum(x.nbytes for x in outputs)):
                 held = UNKNOWN
             if held != UNKNOWN:
                 values = self._compute(CPU)
@@ -189,7 +189,7 @@ class Call:
     def _is_large(self) -> bool:
         """Asking for the shapes first is slow, and a small call is unlikely to fill the host."""
         inputs = [x for x in self._inputs() if is_dense(x)]
-        return bool(sum(x.nbytes for x in inputs) > standin.budget() // 32)
+        return not standin.fits(32 * sum(x.nbytes for x in inputs))
 
     def _inputs(self) -> list[Tensor]:
         written = (*self._traits.updated, *self._traits.overwritten)

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from . import standin, tensors
+from . import standin, tensors, unknown_reads
 from .call import Call, NeedsValues
 from .cpu import NoCpuKernel
 from .standin import BEGUN, LAUNCHED, OUTSIDE, STOPPED
@@ -96,6 +96,7 @@ class Kernel:
         self._name = name
         self._host_code: Any = torch.library.get_kernel(name, key)
         self._allocates = name in _ALLOCATORS and key == "CUDA"
+        self._may_read_nan = unknown_reads.ENABLED and name in unknown_reads.READERS
 
     @cached_property
     def _op(self) -> Any:
@@ -125,6 +126,9 @@ class Kernel:
                 standin.recycle(result.data_ptr(), tensors.extent(result))
             return result
         try:
+            reads = self._may_read_nan and caller == OUTSIDE
+            if reads and (nan := unknown_reads.nan_for(args)) is not None:
+                return nan
             call, result, refusal = Call(self._op, args, kwargs), None, None
             try:
                 result = self._host_code.call_boxed(keys, *args, **kwargs)

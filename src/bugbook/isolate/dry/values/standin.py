@@ -29,12 +29,17 @@ host_address = _function("dry_gpu_bytes", c_size_t, c_void_p)
 content = _function("dry_gpu_content", c_int, c_void_p, c_size_t)
 claim = _function("dry_gpu_claim", c_bool, c_void_p, c_size_t, c_int)
 recycle = _function("dry_gpu_recycle", None, c_void_p, c_size_t)
-budget = _function("dry_gpu_budget", c_size_t)
+room = _function("dry_gpu_room", c_size_t, c_size_t)
 visible_devices = _function("dry_gpu_visible", c_int)
 physical_device = _function("dry_gpu_physical", c_int, c_int)
 clear_error = _function("cudaGetLastError", c_int)
 _note = _function("dry_gpu_note", None, c_char_p, c_int, c_size_t, c_char_p)
 _count_cpu_kernel = _function("dry_gpu_count_cpu_kernel", None, c_int)
+
+
+def fits(size: int) -> bool:
+    """Whether a tensor of this size could hold values, if no other did."""
+    return bool(size <= room(size))
 
 
 def note(kind: str, detail: str = "", *, device: int = 0, size: int = 0) -> None:

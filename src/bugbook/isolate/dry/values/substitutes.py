@@ -105,6 +105,8 @@ SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_flash_attention_backward": attention.flash_backward,
     "_scaled_dot_product_efficient_attention": attention.efficient,
     "_scaled_dot_product_efficient_attention_backward": attention.efficient_backward,
+    "_scaled_dot_product_cudnn_attention": attention.cudnn,
+    "_scaled_dot_product_cudnn_attention_backward": attention.cudnn_backward,
     "_thnn_fused_lstm_cell": lstm_cell,
     "_thnn_fused_lstm_cell_backward_impl": lstm_cell_backward,
     "_thnn_fused_gru_cell": gru_cell,

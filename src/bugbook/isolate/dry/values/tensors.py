@@ -59,7 +59,7 @@ def held_by(dense: Tensor) -> int:
 def content(tensors: Iterable[Tensor]) -> int:
     """The least certain content among them. What is too large to read counts as unknown."""
     pieces = (part for tensor in tensors for part in parts(tensor) if part.numel())
-    held = (held_by(x) if extent(x) <= standin.budget() else standin.UNKNOWN for x in pieces)
+    held = (held_by(x) if standin.fits(extent(x)) else standin.UNKNOWN for x in pieces)
     return max(held, default=standin.UNTOUCHED)
 
 
