@@ -2,7 +2,8 @@ import pytest
 
 from bugbook.core.reasons import Reason
 from bugbook.core.records import Signature, Symptom, Verdict
-from bugbook.isolate.verdict import describe_exit, judge_error
+from bugbook.isolate.process import describe_exit
+from bugbook.isolate.verdict import judge_error
 
 ANY = Signature()
 

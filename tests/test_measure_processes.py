@@ -4,7 +4,11 @@ import os
 import pytest
 from torch.utils.data import DataLoader
 
-from bugbook.errors import UsageError
+from bugbook.core import host
+from bugbook.core.errors import Unsupported, UsageError
+from bugbook.core.reasons import Reason
+from bugbook.core.records import Repro, Verdict
+from bugbook.isolate.runner import Runner
 from bugbook.measure.processes import memory_of, workers_by_batch
 
 BLOCK = 8 * 2**20
@@ -51,6 +55,14 @@ def test_it_sums_the_loaders_own_workers_over_an_epoch():
     assert list(hoarding) == [1, 6, 12]
     assert hoarding[12].private - idle[12].private == pytest.approx(12 * BLOCK, abs=2 * BLOCK)
     assert idle[12].private < 10 * BLOCK
+
+
+def test_a_system_that_counts_every_page_as_private_gives_no_figure_and_no_verdict(monkeypatch):
+    monkeypatch.setattr(host, "counts_shared_pages", lambda: False)
+    with pytest.raises(Unsupported, match="shared pages"):
+        memory_of([os.getpid()])
+    outcome = Runner().run(Repro("assert not open('/proc/self/smaps').read(), 'torch copied'"))
+    assert (outcome.verdict, outcome.reason) == (Verdict.CANNOT_RUN, Reason.NO_PAGE_COUNTS)
 
 
 def test_it_refuses_what_it_cannot_measure():

@@ -9,10 +9,11 @@ from unittest import mock
 
 import pytest
 from nbval.kernel import RunningKernel
+from nbval.plugin import NbCellError
 
 from bugbook.batch import notebooks
 from bugbook.core import catalog
-from bugbook.core.errors import UsageError
+from bugbook.core.errors import Unsupported, UsageError
 
 _get_message = RunningKernel.get_message
 
@@ -58,6 +59,21 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     path = os.pathsep.join(filter(None, (os.getenv("PYTHONPATH"), str(workbook.folder))))
     with mock.patch.dict(os.environ, PYTHONPATH=path):
         return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Skip a test, or the rest of a notebook, that needs what this system lacks."""
+    try:
+        return (yield)
+    except Unsupported as error:
+        pytest.skip(str(error))
+    except NbCellError as error:
+        name, _, why = str(error.inner_traceback).strip().partition(": ")
+        if name != Unsupported.__name__ or not item.parent:
+            raise
+        item.parent.add_marker(pytest.mark.skip(why))
+        pytest.skip(why)
 
 
 def _get_message_while_alive(kernel: Any, stream: str, timeout: float | None = None) -> Any:

@@ -15,6 +15,13 @@ class UsageError(Exception):
         return [f"UsageError: {self}"]
 
 
+class Unsupported(UsageError):
+    """This system lacks what a notebook or a test is about, which is then skipped."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"Unsupported: {self}"]
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     choices = list(known)
     close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)

@@ -2,7 +2,10 @@
 
 import platform
 import re
+import subprocess
+import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -26,6 +29,14 @@ def free_memory() -> int:
 def usable_memory() -> int:
     """Just short of the point where the kernel would pick a process to kill."""
     return int(0.9 * free_memory())
+
+
+@cache
+def counts_shared_pages() -> bool:
+    """gVisor reports every page as private, even those of a program that two processes run."""
+    code = "print(open('/proc/self/smaps').read())"
+    child = subprocess.run([sys.executable, "-ISc", code], capture_output=True, text=True)
+    return re.search(r"Shared_Clean: +[1-9]|Shared_Dirty: +[1-9]", child.stdout) is not None
 
 
 def cache_folder() -> Path:

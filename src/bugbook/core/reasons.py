@@ -20,6 +20,7 @@ class Reason(StrEnum):
     DISK_FULL = auto()
     NO_NETWORK = auto()
     NO_COMPILER = auto()
+    NO_PAGE_COUNTS = auto()
     CANNOT_COMPILE = auto()
     STOPPED = auto()
     KILLED = auto()
@@ -83,6 +84,7 @@ _WORDS = {
     Reason.DISK_FULL: "the disk is full",
     Reason.NO_NETWORK: "the network or a port is not available",
     Reason.NO_COMPILER: "there is no C++ compiler",
+    Reason.NO_PAGE_COUNTS: "this system does not tell shared pages from private ones",
     Reason.CANNOT_COMPILE: "this release cannot compile on this Python",
     Reason.STOPPED: "it was stopped from outside",
     Reason.KILLED: "killed from outside, most often for lack of memory",

@@ -152,6 +152,7 @@ class Usage:
     seconds: float
     peak_bytes: int
     gpu_bytes: int | None = None  # of tensors, if the script used a GPU and lived to tell
+    used_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -170,6 +171,10 @@ class Outcome:
     stderr: str = ""
     events: tuple[DeviceEvent, ...] = ()
     usage: Usage | None = field(default=None, compare=False)
+
+    @property
+    def used_a_real_gpu(self) -> bool:
+        return self.evidence is not Evidence.DRY_GPU and bool(self.usage and self.usage.used_gpu)
 
     @property
     def failure(self) -> str:

@@ -53,7 +53,10 @@ class Report:
         self.note(ended=usage(), **facts)
 
     def note_torch(self) -> None:
-        self.begin_script(torch=str(sys.modules["torch"].__version__), imported=usage())
+        torch = sys.modules["torch"]
+        with suppress(AttributeError):  # for a script that dies before its memory can be read
+            torch.cuda._lazy_call(lambda: self.note(started_cuda=True))
+        self.begin_script(torch=str(torch.__version__), imported=usage())
 
     def begin_script(self, **facts: Any) -> None:
         self.note(stage="script", **facts)

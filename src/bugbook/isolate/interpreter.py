@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bugbook.core import host
 from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
 from bugbook.core.reasons import Reason
@@ -22,6 +24,7 @@ from bugbook.isolate.verdict import judge
 
 # Starting Python and importing torch have their own allowance, apart from the script's time.
 IMPORT_SECONDS = 300
+_READS_PAGE_COUNTS = re.compile(r"/smaps|memory_full_info")
 
 _ENV = {
     "PYTHONUNBUFFERED": "1",  # keep what was printed before a crash
@@ -71,6 +74,8 @@ class Interpreter(ExitStack):
         outcome = replace(judge(finished, report, limits, repro), usage=_usage(report, status))
         if outcome.symptom and disk_is_full:
             outcome = outcome.undecided(Reason.DISK_FULL)
+        if _READS_PAGE_COUNTS.search(repro.source) and not host.counts_shared_pages():
+            outcome = outcome.undecided(Reason.NO_PAGE_COUNTS)
         return outcome.with_text(
             lambda text: (
                 text.replace(f"{work}/", "")
@@ -123,4 +128,6 @@ def _usage(report: Mapping[str, Any], status: Mapping[str, Any]) -> Usage | None
         seconds=ended["time"] - imported["time"],
         peak_bytes=max(ended["peak"], imported["peak"]),
         gpu_bytes=ended.get("gpu"),
+        # torch.compile starts CUDA even for work on the CPU, but then allocates nothing there.
+        used_gpu=bool(ended["gpu"] if "ended" in report else report.get("started_cuda")),
     )

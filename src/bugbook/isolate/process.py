@@ -79,6 +79,19 @@ class Finished:
     def last_words(self) -> str:
         return self.stderr.strip().rpartition("\n")[2]
 
+    def failure(self, limits: Limits) -> str | None:
+        """Why it did not end well, in one line."""
+        if self.exceeded:
+            return limits.describe(self.exceeded)
+        if self.returncode < 0:
+            return describe_exit(self.returncode)
+        return (self.last_words or describe_exit(self.returncode)) if self.returncode else None
+
+
+def describe_exit(returncode: int) -> str:
+    names = {-number.value: number.name for number in signal.Signals}
+    return names.get(returncode, f"exit status {returncode}")
+
 
 def run_process(
     command: Sequence[str | Path],

@@ -1,7 +1,6 @@
 """Turn the way a script ended into a verdict. No processes and no files here."""
 
 import re
-import signal
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from bugbook.core.reasons import Reason
 from bugbook.core.records import Evidence, Outcome, Repro, Signature, Symptom, Verdict
 from bugbook.isolate import obstacles, printed
-from bugbook.isolate.process import Finished, Limit, Limits
+from bugbook.isolate.process import Finished, Limit, Limits, describe_exit
 
 _PASSED = Outcome(Verdict.ABSENT, Evidence.REAL)
 # No fault of a program's own ends in these: a person, a scheduler or a quota sent them.
@@ -94,11 +93,6 @@ def judge_limit(limit: Limit, limits: Limits, signature: Signature) -> Outcome:
     if not matched:
         return _PASSED.undecided(reason, about)
     return Outcome(Verdict.REPRODUCED, Evidence.REAL, Symptom.TIMEOUT, reason=reason, about=about)
-
-
-def describe_exit(returncode: int) -> str:
-    names = {-number.value: number.name for number in signal.Signals}
-    return names.get(returncode, f"exit status {returncode}")
 
 
 def _decide(finished: Finished, report: Mapping[str, Any], limits: Limits, repro: Repro) -> Outcome:

@@ -41,8 +41,21 @@ class Machine:
         parameters.check_device_exists(name, count)
         if count == 0:
             return cls(torch.device("cpu"), trouble=trouble.words() if trouble else "")
+        if (backend := torch.cuda.get_allocator_backend()) != "native":
+            raise UsageError(
+                f"the allocator backend:{backend} does not count the memory of tensors. Take it "
+                "out of PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF, or use the device cpu."
+            )
         index = name.partition(":")[2]
         return cls(torch.device("cuda", int(index or 0)), named=bool(index))
+
+    @classmethod
+    def of(cls, device: torch.device | str) -> "Machine":
+        """The device that some work uses. A bare `cuda` is the current GPU, as in torch."""
+        name = parameters.parse({"device": device}).device
+        if name == "cuda" and torch.cuda.is_available():
+            name = f"cuda:{torch.cuda.current_device()}"
+        return cls.choose(name)
 
     def prepare(self) -> None:
         """Make the GPU current, and have it compute as the notebooks and tests expect."""
@@ -82,6 +95,11 @@ class Machine:
     def real(self) -> "Machine":
         """The hardware that is really there."""
         return Machine(torch.device("cpu")) if self.dry else self
+
+    @property
+    def real_gpu(self) -> str:
+        """The name of the GPU that a child process gets, if it gets one."""
+        return self.name if self.real.gpus else ""
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ import torch
 from bugbook.isolate import dry
 from bugbook.isolate.dry import counters
 from bugbook.measure.operators import profiled
+from bugbook.measure.placement import check_allocations, device_of
 
 _STEP = "bugbook: the end of a step"
 
@@ -33,7 +34,7 @@ def python_peak_bytes(call: Callable[[], object]) -> int:
 def timeline(call: Callable[[], object], device: torch.device) -> list[int]:
     """From 0, the bytes held after each allocation and release that `call` makes."""
     # tracemalloc cannot see tensors and sampling misses short peaks; the profiler is exact.
-    changes = (_change(event, device) for event in profiled(call, profile_memory=True))
+    changes = (_change(event, device) for event in _memory_events(call, device))
     return list(itertools.accumulate(filter(None, changes), initial=0))
 
 
@@ -47,7 +48,7 @@ def held_by_step(step: Callable[[], object], count: int, device: torch.device) -
                 pass
 
     held, total = [0], 0
-    for event in profiled(steps, profile_memory=True):
+    for event in _memory_events(steps, device):
         total += _change(event, device)
         held += [total] * (event.name() == _STEP)
     return held
@@ -59,11 +60,11 @@ def without_values() -> Iterator[None]:
     if not dry.active():
         yield
         return
-    budget = counters.exchange_budget(0)
+    kept = counters.exchange_keeping(False)
     try:
         yield
     finally:
-        counters.exchange_budget(budget)
+        counters.exchange_keeping(kept)
 
 
 def _cuda_peak(call: Callable[[], object], device: torch.device) -> int:
@@ -75,6 +76,12 @@ def _cuda_peak(call: Callable[[], object], device: torch.device) -> int:
     return peak - before
 
 
+def _memory_events(call: Callable[[], object], device: torch.device) -> list[Any]:
+    events = profiled(call, profile_memory=True)
+    check_allocations(events, device)
+    return events
+
+
 def _change(event: Any, device: torch.device) -> int:
-    here = event.name() == "[memory]" and event.device_type().name.lower() == device.type
+    here = event.name() == "[memory]" and device_of(event) == device
     return int(event.nbytes()) if here else 0

@@ -8,7 +8,9 @@ from typing import Any
 import psutil
 from torch.utils.data import DataLoader
 
-from bugbook.core.errors import UsageError
+from bugbook.core import host
+from bugbook.core.errors import Unsupported, UsageError
+from bugbook.core.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Memory:
 
 def memory_of(pids: Iterable[int]) -> Memory:
     """Summed over those processes."""
+    if not host.counts_shared_pages():
+        raise Unsupported(Reason.NO_PAGE_COUNTS.words())
     each = [psutil.Process(pid).memory_full_info() for pid in pids]
     return Memory(sum(info.rss for info in each), sum(info.uss for info in each))
 

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from bugbook.measure.machine import Machine
-from bugbook.measure.memory import peak_bytes, python_peak_bytes, without_values
+from bugbook.measure.memory import peak_bytes, python_peak_bytes, timeline, without_values
+from bugbook.measure.placement import check_tensors, tensors_in
 from bugbook.measure.timing import time_calls
 
 Candidates = Mapping[str, Callable[[Any], object]]
@@ -45,6 +45,7 @@ def sweep(
     make_input: Callable[[int], Any],
     sizes: Sequence[int],
     repeats: int,
+    device: torch.device,
     *,
     counted: bool = False,
     python_memory: bool = False,
@@ -53,28 +54,27 @@ def sweep(
     curves: dict[str, list[Point]] = {name: [] for name in candidates}
     for size in sizes:
         with without_values():
-            for name, point in _points(candidates, make_input(size), repeats, python_memory):
+            for name, point in _points(
+                candidates, make_input(size), repeats, device, python_memory
+            ):
                 curves[name].append(replace(point, count=size if counted else None))
     return curves
 
 
-def device_of(x: object) -> torch.device:
-    """Of the first tensor in an input, which may be a list or a dict. With none, the CPU."""
-    return next((tensor.device for tensor in _tensors_in(x)), torch.device("cpu"))
-
-
-def _tensors_in(x: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(x) if isinstance(leaf, torch.Tensor)]
-
-
 def _points(
-    candidates: Candidates, x: object, repeats: int, python_memory: bool
+    candidates: Candidates, x: object, repeats: int, device: torch.device, python_memory: bool
 ) -> Iterator[tuple[str, Point]]:
     calls = {name: partial(function, x) for name, function in candidates.items()}
-    device, size = device_of(x), sum(tensor.nbytes for tensor in _tensors_in(x))
+    size = sum(tensor.nbytes for tensor in tensors_in(x) if tensor.layout == torch.strided)
     seconds = {} if Machine(device).dry else time_calls(calls, device, repeats)
     for name, call in calls.items():
         if not seconds:
             call()  # as timing would have: a first call may allocate a library's workspace
-        peak = peak_bytes(call, device) + (python_peak_bytes(call) if python_memory else 0)
+        peak = peak_bytes(call, device)
+        if device.type == "cpu":
+            check_tensors(x, device)
+        elif not peak:  # a view or a change in place, unless the work ran elsewhere
+            timeline(call, device)
+            check_tensors((x, call()), device)
+        peak += python_peak_bytes(call) if python_memory else 0
         yield name, Point(size, seconds.get(name, []), peak)

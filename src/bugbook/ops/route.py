@@ -16,6 +16,7 @@ from torch.compiler import is_compiling
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+OLD_GPU = "Triton needs compute capability 8.0"
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 _NO_GUARD = nullcontext()
 
@@ -34,7 +35,7 @@ def obstacle(device: torch.device) -> str | None:
     if not _has_python_header():
         return "Triton needs Python.h, and this Python has none"
     if torch.cuda.get_device_capability(device) < (8, 0):
-        return "Triton needs compute capability 8.0"
+        return OLD_GPU
     return None
 
 

@@ -31,6 +31,7 @@ class Cost:
     evidence: Evidence = Evidence.REAL
     counting: str = ""  # what the sizes count, where that is not the input's bytes
     python_memory: bool = False  # whether the peaks take in Python's and NumPy's
+    on_gpu: bool = False
 
     @property
     def baseline(self) -> str:
@@ -160,7 +161,8 @@ class Cost:
         plots.legend(figure, figure.axes[0])
         points = {name: list(map(dataclasses.asdict, ps)) for name, ps in self.curves.items()}
         evidence = f"Evidence: {self.evidence}. Measured on {self.hardware}.\n{spread}."
-        picture = drawing.finish(figure, alt, evidence, hardware=self.hardware, points=points)
+        data = {"hardware": self.hardware, "on_gpu": self.on_gpu, "points": points}
+        picture = drawing.finish(figure, alt, evidence, **data)
         return dataclasses.replace(picture, caption=answer)
 
 

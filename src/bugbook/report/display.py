@@ -6,8 +6,8 @@ both, and what describes this machine goes out as Markdown alone.
 
 from IPython.display import display
 
-from bugbook.core import markup
-from bugbook.core.records import Outcome, Usage, Verdict
+from bugbook.core import host, markup
+from bugbook.core.records import Evidence, Outcome, Usage, Verdict
 from bugbook.measure import units
 
 KEY = (
@@ -72,6 +72,13 @@ def usage(used: Usage, where: str) -> str:
         rows.append(("Peak tensor memory on the GPU", units.size(used.gpu_bytes), ""))
     table = markup.table(["Cost", "The repro itself", "Importing torch, before it"], rows)
     return f"{table}\n\nFrom the same run, in a fresh process ({where})."
+
+
+def hardware(outcome: Outcome, gpu: str) -> str:
+    """What did the work of a run on this machine. `gpu` names the real one, if that is known."""
+    if outcome.evidence is Evidence.DRY_GPU:
+        return f"a dry GPU on {host.processor_name()}"
+    return (gpu or "a GPU") if outcome.used_a_real_gpu else host.processor_name()
 
 
 def dry_gpus(count: int) -> str:

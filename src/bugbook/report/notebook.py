@@ -12,7 +12,7 @@ from bugbook.core import markup, parameters
 from bugbook.core.records import Evidence, Outcome
 from bugbook.hunt.sweep.sweeping import sweep as sweep_operators
 from bugbook.measure.machine import Machine
-from bugbook.measure.sweep import SMALLEST_BYTES, Candidates, device_of, sizes_up_to, sweep
+from bugbook.measure.sweep import Candidates, sizes_up_to, sweep
 from bugbook.ops import route
 from bugbook.releases.result import Result
 from bugbook.report import display, hunted, injected, plots
@@ -71,23 +71,25 @@ class Notebook:
         counts: Sequence[int] = (),
         of: str = "items",
         python_memory: bool = False,
+        device: torch.device | str | None = None,
     ) -> Cost:
         """Check that the candidates agree, then measure them. `make_input` takes a byte count.
 
         `shrink` divides the largest size, for work that is slow or takes much memory. With
         `counts`, `make_input` takes each of those instead, and `of` says what they count.
+        The work must run on `device`, which is the notebook's by default.
         """
-        first_input = make_input(counts[0] if counts else SMALLEST_BYTES)
-        machine = Machine(device_of(first_input))  # some work is for the CPU alone
+        machine = Machine.of(self.device if device is None else device)
         sizes = counts or sizes_up_to(machine.largest_input(self.parameters.max_mib) // shrink)
         sample = make_input(sizes[:2][-1])
         first, *others = (function(sample) for function in candidates.values())
         for other in others:
             torch.testing.assert_close(other, first, rtol=1e-3, atol=1e-3)
         options = {"counted": bool(counts), "python_memory": python_memory}
-        curves = sweep(candidates, make_input, sizes, self.parameters.repeats, **options)
-        counting = of if counts else ""
-        return Cost(curves, machine.description, machine.evidence, counting, python_memory)
+        repeats, counting = self.parameters.repeats, of if counts else ""
+        curves = sweep(candidates, make_input, sizes, repeats, machine.device, **options)
+        hardware, on_gpu = machine.description, bool(machine.gpus)
+        return Cost(curves, hardware, machine.evidence, counting, python_memory, on_gpu)
 
     def plot(
         self,
@@ -101,21 +103,28 @@ class Notebook:
         answer: str = "",
     ) -> Picture:
         """`source` is the device that the numbers came from, the scripts' runs, or "reenacted"."""
+        on_gpu = False
         if source == Evidence.REENACTED:
             evidence = "reenacted, with our faulty version"
         elif isinstance(source, torch.device | str):
-            machine = Machine(torch.device(source))
-            evidence = f"{machine.evidence}. On {machine.name}, torch {torch.__version__}"
+            machine = Machine.of(source)
+            evidence, on_gpu = _evidence_of(machine), bool(machine.gpus)
         else:
             kinds = " and ".join(dict.fromkeys(run.evidence for run in source))
             evidence = f"{kinds}. {self._origin(source)}"
+            on_gpu = any(run.used_a_real_gpu for run in source)
         picture = plots.lines(curves, x, y, unit, log, f"Evidence: {evidence}.")
-        return dataclasses.replace(picture, caption=answer)
+        data = {**picture.data, "evidence": evidence, "on_gpu": on_gpu}
+        return dataclasses.replace(picture, data=data, caption=answer)
 
     def _origin(self, runs: Sequence[Outcome]) -> str:
         recorded = [run for run in runs if isinstance(run, Result)]
-        live = {run.torch for run in runs if not isinstance(run, Result)}
-        parts = [f"Run here on torch {version} ({self.machine.real.name})" for version in live]
+        live = {
+            f"Run here on torch {run.torch} ({display.hardware(run, self.machine.real_gpu)})"
+            for run in runs
+            if not isinstance(run, Result)
+        }
+        parts = sorted(live)
         if recorded:
             releases = ", ".join(dict.fromkeys(run.release for run in recorded))
             processors = ", ".join(sorted({run.processor for run in recorded} - {""}))
@@ -136,6 +145,18 @@ class Notebook:
         display.note(markdown)
 
     @staticmethod
-    def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """Tabulate something that depends on this machine."""
-        display.note(markup.table(header, rows))
+    def table(
+        header: Sequence[str],
+        rows: Iterable[Sequence[str]],
+        *,
+        source: torch.device | str | None = None,
+    ) -> None:
+        """Tabulate something that depends on this machine. `source` is the device that it is of."""
+        parts = [markup.table(header, rows)]
+        if source is not None:
+            parts.append(f"*Evidence: {markup.escape(_evidence_of(Machine.of(source)))}.*")
+        display.note("\n\n".join(parts))
+
+
+def _evidence_of(machine: Machine) -> str:
+    return f"{machine.evidence}. On {machine.name}, torch {torch.__version__}"

@@ -97,6 +97,7 @@ def lines(
         ]
         for name, c in curves.items()
     }
+    peaks = {name: max(value for _, value in pairs) for name, pairs in points.items()}
     with drawing.canvas(3.5) as figure:
         axes = figure.subplots()
         for name, style in styles(curves).items():
@@ -105,4 +106,4 @@ def lines(
         scale(axes.xaxis, x, log="x" in log)
         scale(axes.yaxis, y, unit, log="y" in log)
         legend(figure, axes)
-        return drawing.finish(figure, f"{y} against {x}", evidence)
+        return drawing.finish(figure, f"{y} against {x}", evidence, unit=unit, peaks=peaks)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bugbook.core import bundle, host, markup, privacy, targets
+from bugbook.core import bundle, markup, privacy, targets
 from bugbook.core.reasons import Reason
 from bugbook.core.records import DEFAULT_SECONDS, Bug, Outcome, Verdict
 from bugbook.core.targets import Target
@@ -32,6 +32,7 @@ class Repros:
     seconds: float | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     gpu: str = ""  # the name of the real one
+    lacking: Outcome | None = None  # why the bug's GPUs are not there, if that is known already
     _latest: dict[_Key, Outcome] = field(default_factory=dict)
     _shown: set[_Key] = field(default_factory=set)
 
@@ -64,10 +65,17 @@ class Repros:
         return privacy.scrub_outcome(outcome, target.source)
 
     def latest(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
+        if self.lacking and not (dry_gpus or build) and self._needs_gpus(target):
+            return self.lacking  # which saves importing torch in a child, only to be told so
         key = (target.source, dry_gpus, build)
         if key not in self._latest:
             self._latest[key] = self.run(target, dry_gpus, build)
         return self._latest[key]
+
+    def _needs_gpus(self, target: Target) -> bool:
+        """Whether it is the bug's own repro, unchanged since it was recorded on dry GPUs."""
+        record = self.bug and target.path == self.bug.repro and history.current(target)
+        return bool(record and record.dry_gpus and not target.looks_for_a_gpu)
 
     def fresh(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
         """The first cell to show a script may use the card's run. After that, it runs again."""
@@ -104,11 +112,7 @@ class Repros:
         return display.describe(outcome, markup.escape(where), only_prints=unchecked)
 
     def where(self, outcome: Outcome, dry_gpus: int = 0) -> str:
-        hardware = self.gpu or host.processor_name()
-        if dry_gpus:
-            hardware = display.dry_gpus(dry_gpus)
-        elif not self.gpu and outcome.usage and outcome.usage.gpu_bytes:
-            hardware += " and a GPU"
+        hardware = display.dry_gpus(dry_gpus) if dry_gpus else display.hardware(outcome, self.gpu)
         return ", ".join(filter(None, (self.versions(outcome.torch), hardware)))
 
     def versions(self, torch: str) -> str:

@@ -12,6 +12,7 @@ from IPython.display import display as display_object
 
 from bugbook.core import catalog, markup, targets
 from bugbook.core.errors import UsageError
+from bugbook.core.reasons import Reason
 from bugbook.core.records import Evidence, Outcome, Verdict
 from bugbook.isolate.verdict import judge_error
 from bugbook.releases import affected, history, text
@@ -33,13 +34,22 @@ class Workbook(Notebook):
             catalog.load(Path(bug).resolve()) if is_folder else catalog.current().find(str(bug))
         )
         super().__init__(**given)
-        real = self.machine.real
-        gpu = real.name if real.gpus else ""
-        self._repros = Repros(self.bug, timeout, self.machine.child_environment(), gpu)
+        machine = self.machine
+        self._repros = Repros(
+            self.bug, timeout, machine.child_environment(), machine.real_gpu, self._lacking()
+        )
         magic.serve(self._repros)
         self._catalog = catalog.around(self.bug.folder)
         if self._catalog and not self._catalog.built_in:  # for its fix and its helper modules
             sys.path += {str(self.bug.folder), str(self._catalog.folder)} - set(sys.path)
+
+    def _lacking(self) -> Outcome | None:
+        present = len(self.machine.real.gpus)
+        if present >= self.bug.gpus or self.machine.trouble:
+            return None
+        none = Reason.NO_GPU if torch.backends.cuda.is_built() else Reason.NO_CUDA
+        reason, version = Reason.TOO_FEW_GPUS if present else none, str(torch.__version__)
+        return Outcome(Verdict.CANNOT_RUN, Evidence.REAL, reason=reason, torch=version)
 
     @cached_property
     def device(self) -> torch.device:
@@ -66,10 +76,11 @@ class Workbook(Notebook):
         outdated = not history.current(target) and "repro.py" in history.load(bug.folder)
         trouble = machine.trouble and f" ({machine.trouble})"
         versions = self._repros.versions(torch.__version__)
+        hardware = display.hardware(runs[0], machine.real_gpu)
         rows = {
             **card.rows(bug),
             "History": "out of date, so the verdict is not checked against it" * outdated,
-            "This machine": markup.escape(f"{machine.name}{trouble}, {versions}"),
+            "This run": markup.escape(f"{hardware}{trouble}, {versions}"),
         }
         stored: dict[str, object] = {"why": runs[0].reason and runs[0].headline}
         for gpus, outcome in runs.items():
@@ -84,8 +95,8 @@ class Workbook(Notebook):
             "\n\n".join([*parts, display.KEY]),
             # The site's index shows `fault` beside the verdict, where a warning belongs too.
             bug=card.facts(bug) | ({"fault": " ".join(warnings)} if warnings else {}),
-            hardware=machine.name,
-            device=str(machine.device),
+            hardware=hardware,
+            device=str(machine.device) if runs[0].used_a_real_gpu else "cpu",
             **stored,
         )
         for gpus, outcome in runs.items():

@@ -16,8 +16,7 @@ from typing import Any
 from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
 from bugbook.hunt.sweep.plan import WARM_SECONDS
-from bugbook.isolate.process import Limits, start
-from bugbook.isolate.verdict import describe_exit
+from bugbook.isolate.process import Limits, describe_exit, start
 
 Message = dict[str, Any]
 _PREFIX = b'{"bugbook": '

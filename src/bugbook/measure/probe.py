@@ -1,0 +1,28 @@
+"""Ask a child process about a device, so that this one holds neither torch nor a CUDA context."""
+
+import sys
+from collections.abc import Mapping
+
+from bugbook.core.errors import UsageError
+from bugbook.isolate.process import Limits, run_process
+
+_PROBE = """
+import sys
+from bugbook.core.errors import UsageError
+from bugbook.measure.machine import Machine
+try:
+    machine = Machine.choose(sys.argv[1])
+    machine.largest_input(int(sys.argv[2]))
+except UsageError as error:
+    sys.exit(str(error))
+print(f"{machine.description} (evidence: {machine.evidence}), GPUs: {len(machine.gpus)}")
+"""
+
+
+def describe(device: str, env: Mapping[str, str], max_mib: int = 0) -> str:
+    """Raises if the device is not there, or has no room for an input of `max_mib`."""
+    limits = Limits()
+    finished = run_process([sys.executable, "-c", _PROBE, device, str(max_mib)], limits, env=env)
+    if failure := finished.failure(limits):
+        raise UsageError(failure)
+    return finished.stdout.strip().rpartition("\n")[2]
