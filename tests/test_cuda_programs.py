@@ -9,7 +9,7 @@ import textwrap
 import pytest
 import torch
 import torch.nn.functional as F
-from support import needs_gpus
+from support import MACHINE, needs_gpus
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
@@ -17,6 +17,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = needs_gpus()
+OLD_CARD = bool(MACHINE.gpus) and torch.cuda.get_device_capability(MACHINE.device) < (8, 0)
+needs_ampere = pytest.mark.skipif(OLD_CARD, reason="needs compute capability 8.0")
 
 
 @pytest.fixture(autouse=True)
@@ -100,11 +102,15 @@ def test_writes_through_views_and_out():
     [
         (SDPBackend.FLASH_ATTENTION, torch.float16, (2, 4, 9, 8), {"is_causal": True}),
         (SDPBackend.FLASH_ATTENTION, torch.bfloat16, (2, 2, 5, 8), {"enable_gqa": True}),
+        (SDPBackend.CUDNN_ATTENTION, torch.float16, (2, 4, 9, 8), {"is_causal": True}),
         (SDPBackend.EFFICIENT_ATTENTION, None, (2, 4, 5, 8), {"is_causal": True, "scale": 0.5}),
     ],
-    ids=["flash", "flash with groups", "efficient"],
+    ids=["flash", "flash with groups", "cuDNN", "efficient"],
 )
 def test_fused_attention(backend, dtype, keys, options):
+    if backend != SDPBackend.EFFICIENT_ATTENTION and OLD_CARD:
+        pytest.skip("needs compute capability 8.0")
+
     def attend(q, k, v):
         with sdpa_kernel(backend if q.is_cuda else SDPBackend.MATH):
             return F.scaled_dot_product_attention(q, k, v, **options)
@@ -274,6 +280,7 @@ def test_ddp_over_gloo_in_child_processes(tmp_path):
     subprocess.run([sys.executable, tmp_path / "ddp.py"], check=True, timeout=200)
 
 
+@needs_ampere
 @pytest.mark.parametrize(("dtype", "tolerance"), [(None, 1e-3), (torch.bfloat16, 0.1)], ids=str)
 def test_inductor(dtype, tolerance):
     def block(x, weight):
@@ -287,6 +294,7 @@ def test_inductor(dtype, tolerance):
     assert_as_on_cpu(either, (6, 5), (5, 40), dtype=dtype, tolerance=tolerance)
 
 
+@needs_ampere
 def test_an_autotuned_triton_kernel_in_bfloat16():
     import triton
     import triton.language as tl

@@ -20,6 +20,8 @@ from toy_torch import make_python, wait_for
 
 from bugbook.batch import notebooks, results
 from bugbook.cli import main
+from bugbook.core import host
+from bugbook.core.errors import UsageError
 from bugbook.core.records import Repro, Signature, Verdict
 from bugbook.core.targets import resolve
 from bugbook.hunt.cases.calls import Call
@@ -29,9 +31,13 @@ from bugbook.hunt.sweep.launching import run_worker
 from bugbook.isolate import dry, gpus, stopping
 from bugbook.isolate.process import OUTSIDE
 from bugbook.isolate.runner import Runner
+from bugbook.measure import probe
+from bugbook.ops import route
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options
 from bugbook.releases.matrix import plan as plan_matrix
+
+pytestmark = pytest.mark.slow
 
 X = torch.arange(6.0).view(2, 3)
 
@@ -309,6 +315,36 @@ def test_times_come_from_a_real_gpu_alone(machine, monkeypatch, tmp_path, believ
     assert point["peak_bytes"] == point["input_bytes"] == 2**20
     assert ("evidence: dry-gpu" in table) is not believed_real
     assert ["time" in table, bool(point["seconds"]), plotted, bool(columns)] == [believed_real] * 4
+
+
+CARDS = """
+from bugbook.report import display
+from bugbook.report.workbook import Workbook
+
+cards = []
+display.note = lambda markdown, **records: cards.append([records["hardware"], records["device"]])
+for name in ("ldexp_gradient", "lerp_cpu_scalar"):
+    Workbook(name).card()
+print(json.dumps(cards))
+"""
+
+
+def test_a_result_names_the_hardware_that_did_its_work(machine, tmp_path):
+    machine(1, values=True)
+    assert in_a_session(CARDS, tmp_path) == [[host.processor_name(), "cpu"], ["Dry GPU", "cuda:0"]]
+
+
+def test_an_allocator_that_counts_nothing_is_refused(machine, monkeypatch):
+    machine(1)
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync")
+    with pytest.raises(UsageError, match="cudaMallocAsync does not count"):
+        probe.describe("cuda", {})
+
+
+def test_a_t4_skips_the_benchmark_and_says_why(machine):
+    machine(1, values=True, BUGBOOK_DRY_CAPABILITY="75")
+    ran = subprocess.run([sys.executable, "-m", "bugbook.bench"], capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (0, f"Skipped on Dry GPU, because {route.OLD_GPU}.\n")
 
 
 def test_a_notebook_with_an_old_driver_says_so_and_warns_of_nothing(machine, tmp_path):

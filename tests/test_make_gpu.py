@@ -29,7 +29,7 @@ def make_gpu(tmp_path, monkeypatch):
         step("refresh-a", f"open({str(product)!r}, 'w').write('cells')", product=product),
     ]
     monkeypatch.setattr(steps, "every_step", lambda: toys)
-    monkeypatch.setattr(gpu, "_machine", lambda env: "a toy")
+    monkeypatch.setattr(gpu.probe, "describe", lambda device, env: "a toy")
 
     def make_gpu(*arguments):
         trail.write_text("")
@@ -75,10 +75,42 @@ def test_bad_input_is_named_and_nothing_is_lost(make_gpu, tmp_path, state):
     assert path.read_text() == state
 
 
-def test_the_steps_cover_every_notebook_and_the_tests_of_every_kernel():
-    names = {step.name for step in steps.every_step()}
-    for chapter in catalog.built_in().chapters():
-        assert {f"nbval-{chapter.id}", f"refresh-{chapter.id}"} <= names
+def test_steps_run_in_the_order_typed(make_gpu):
+    assert make_gpu("refresh-a", "bench", "refresh") == (0, ["refresh-a", "bench"])
+
+
+def test_the_deadline_leaves_a_whole_archive_and_blames_no_step(make_gpu, monkeypatch, tmp_path):
+    hangs = Step("hangs", ("-c", "print('so far'); import time; time.sleep(300)"))
+    toys = [hangs, *steps.every_step()]
+    monkeypatch.setattr(steps, "every_step", lambda: toys)
+    monkeypatch.setattr(gpu, "PACKING_SECONDS", 0)
+    assert make_gpu("--minutes=0.03") == (0, [])
+    with tarfile.open(tmp_path / "out" / ARCHIVE) as archive:
+        assert b"Steps: 5 not run" in archive.extractfile("bugbook-gpu/summary.md").read()
+        assert b"so far" in archive.extractfile("bugbook-gpu/logs/hangs.txt").read()
+
+
+def test_a_step_that_the_card_cannot_do_is_called_skipped(make_gpu, monkeypatch, capsys):
+    old_card = Step("bench", ("-c", "print('Skipped on a T4')"), reports=True)
+    monkeypatch.setattr(steps, "every_step", lambda: [old_card])
+    assert make_gpu()[0] == 0
+    assert "Steps: 1 skipped" in capsys.readouterr().out
+
+
+def test_the_benchmark_comes_first_then_the_kernels_tests_and_their_notebooks():
+    names = [step.name for step in steps.every_step() if step.by_default]
+    kernels = [
+        bug.id for bug in catalog.built_in().all_bugs() if (bug.folder / "kernel.py").exists()
+    ]
+    assert names[:5] == [f"bench-{name}" for name in kernels]
+    first = names.index(f"refresh-{kernels[0]}")
+    assert {"test-rsub", "test-heaviside", "test-mean", "test-permute", "test-lu_factor"} <= set(
+        names[5:first]
+    )
+    assert names[first : first + 5] == [f"refresh-{name}" for name in kernels]
+    assert "refresh-adam_peak_memory" in names
+    assert "refresh-dataloader_worker_copies" not in names
+    assert not any(name.startswith("nbval") for name in names)  # or a notebook would run twice
     for path in steps.ROOT.glob("tests/bugs/test_*.py"):
         if "DataLoader" not in path.read_text():  # its workers have no use for a GPU
             assert path.stem.replace("_", "-", 1) in names
@@ -86,6 +118,6 @@ def test_the_steps_cover_every_notebook_and_the_tests_of_every_kernel():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_without_a_gpu_it_refuses(tmp_path):
-    with pytest.raises(UsageError, match="To rehearse without a GPU"):
+    with pytest.raises(UsageError, match="To rehearse"):
         gpu.main([f"--out={tmp_path / 'out'}"])
     assert not (tmp_path / "out").exists()

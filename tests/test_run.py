@@ -20,6 +20,8 @@ from bugbook.cli import main
 from bugbook.core import catalog, host
 from bugbook.isolate.process import Limits, run_process
 
+pytestmark = pytest.mark.slow
+
 STRAY = "import subprocess; open({!r}, 'w').write(str(subprocess.Popen(['sleep', '300']).pid))"
 
 
@@ -188,14 +190,61 @@ def test_refresh_leaves_a_notebook_that_failed_alone(tmp_path):
     assert "papermill" not in text
 
 
-def test_refresh_keeps_gpu_outputs_until_the_code_or_a_shown_source_changes():
-    def ran(device, code="book.card()", shown="def fix(): ..."):
-        record = {"bugbook": {"device": device}}
-        output = new_output("display_data", {"text/plain": shown}, metadata=record)
-        return refresh.tidy(new_notebook(cells=[new_code_cell(code, outputs=[output])]))
+def ran(device="cpu", torch="2.16.0", code="book.card()", shown="def fix(): ...", plot=None):
+    text = new_output(
+        "display_data", {"text/plain": shown}, metadata={"bugbook": {"device": device}}
+    )
+    picture = new_output("display_data", {"image/png": ""}, metadata={"image/png": plot or {}})
+    notebook = refresh.tidy(new_notebook(cells=[new_code_cell(code, outputs=[text, picture])]))
+    notebook.metadata.bugbook.torch = torch
+    return notebook
 
-    assert refresh.would_lose_gpu_outputs(ran("cuda:0"), ran("cpu"))
-    assert not refresh.would_lose_gpu_outputs(ran("cuda:0"), ran("cuda:0"))
-    assert not refresh.would_lose_gpu_outputs(ran("cpu"), ran("cpu"))
-    assert not refresh.would_lose_gpu_outputs(ran("cuda:0"), ran("cpu", code="book.card(); 1"))
-    assert not refresh.would_lose_gpu_outputs(ran("cuda:0"), ran("cpu", shown="def other(): ..."))
+
+@pytest.mark.parametrize(
+    ("committed", "fresh", "kept"),
+    [
+        (ran("cuda:0"), ran(), True),
+        (ran(plot={"on_gpu": True}), ran(), True),
+        (ran("cuda:0"), ran("cuda:0"), False),
+        (ran(), ran(), False),
+        (ran("cuda:0"), ran(code="book.card(); 1"), False),
+        (ran("cuda:0"), ran(shown="def other(): ..."), False),
+        (ran(), ran(torch="2.11.0"), True),
+        (ran(), ran("cuda:0", torch="2.11.0"), False),
+        (ran(torch="2.9.0"), ran(), False),
+    ],
+)
+def test_refresh_keeps_better_outputs_while_they_are_current(committed, fresh, kept):
+    assert bool(refresh.why_keep(committed, fresh)) is kept
+
+
+def test_refresh_with_check_fails_where_nbval_would(tmp_path, monkeypatch, capsys):
+    folder = report(tmp_path, "drifts", "import os; print(os.environ.get('WORD'))")
+    assert refresh.refresh([folder], tmp_path / "run", check=True) == 0
+    before = Path(folder, "drifts.ipynb").read_bytes()
+    monkeypatch.setenv("WORD", "other")
+    assert refresh.refresh([folder], tmp_path / "run", check=True) == 1
+    assert "cell 2 gave {'stdout': 'other" in capsys.readouterr().out
+    assert Path(folder, "drifts.ipynb").read_bytes() == before
+
+
+def test_a_notebook_that_needs_what_the_system_lacks_is_skipped_aloud(tmp_path):
+    cell = "from bugbook.core.errors import Unsupported\nraise Unsupported('it has no pages')"
+    folder = report(tmp_path, "lacks", cell, "1 / 0")
+    assert main(["run", folder, "--out", str(tmp_path / "out")]) == 0
+    result = results.load(tmp_path / "out")["lacks"]
+    assert (result.status, result.error) == ("skipped", "it has no pages")
+
+    notebook = notebooks.read(path := Path(folder, "lacks.ipynb"))
+    notebook.cells[0].execution_count = 1
+    nbformat.write(notebook, path)
+    command = [sys.executable, "-m", "pytest", "-p", "bugbook.pytest_plugin", "-rs"]
+    printed = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    assert "1 passed, 2 skipped" in printed
+    assert "it has no pages" in printed
+
+
+@pytest.mark.parametrize("module", ["batch.run", "batch.worker", "site.build"])
+def test_jupyterlabs_slow_grammar_is_not_loaded(tmp_path, module):
+    (tmp_path / "rfc3987_syntax.py").write_text("raise SystemExit('it was loaded')")
+    subprocess.run([sys.executable, "-c", f"import bugbook.{module}"], cwd=tmp_path, check=True)

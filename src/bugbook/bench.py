@@ -4,11 +4,13 @@ import argparse
 import importlib
 import os
 import sys
+import traceback
+from collections.abc import Callable, Sequence
 
 import torch
 
 from bugbook.core import catalog, host, markup
-from bugbook.core.errors import UsageError, exit_status
+from bugbook.core.errors import UsageError, exit_status, unknown
 from bugbook.isolate import dry
 from bugbook.isolate.process import Limits, run_process
 from bugbook.measure import benchmark, units
@@ -23,38 +25,62 @@ _HEADER = ("Work", "Ours", "torch", "Speed-up", "Target", "Of copy", "Scratch", 
 _OVERHEAD_HEADER = ("Fix", "Ours", "Bare launch", "Ratio", "Target", "Ratio to launch alone")
 
 
-def cases() -> list[Case]:
-    ids = [
-        bug.id for bug in catalog.built_in().all_bugs() if (bug.folder / "benchmark.py").exists()
-    ]
-    modules = [importlib.import_module(f"bugbook.bugs.{name}.benchmark") for name in ids]
+def cases(ids: Sequence[str] = ()) -> list[Case]:
+    bugs = catalog.built_in().all_bugs()
+    known = [bug.id for bug in bugs if (bug.folder / "benchmark.py").exists()]
+    for name in set(ids) - set(known):
+        raise unknown("benchmark", name, known)
+    modules = [importlib.import_module(f"bugbook.bugs.{name}.benchmark") for name in ids or known]
     return [case for module in modules for case in module.CASES]
 
 
-def main(cpu_shrink: int = CPU_SHRINK) -> int:
-    machine = Machine.choose("auto")
+def main(ids: Sequence[str] = (), cpu_shrink: int = CPU_SHRINK) -> int:
+    chosen, machine = cases(ids), Machine.choose("auto")
     device, shrink = machine.device, 1 if machine.gpus else cpu_shrink
+    if machine.gpus and _skipped(machine):
+        return 0
     print(f"On {machine.description}. Evidence: {machine.evidence}.")
     machine.prepare()
     if not machine.gpus:
         print(f"No GPU: this is the torch-primitive path, on 1/{shrink} of each size.")
         print("It says nothing about the kernels, and the targets do not apply.")
-    elif reason := route.obstacle(device):
-        raise UsageError(f"the kernels cannot run, because {reason}.")
     if machine.dry:
         print("A dry GPU has no times. Each fix was checked on a tiny input.\n")
-        print(markup.table(["Work", "Scratch"], [_dry_row(case, device) for case in cases()]))
-        return 0
+        return _print_rows(["Work", "Scratch"], chosen, lambda case: _dry_row(case, device))
     bandwidth = benchmark.copy_bandwidth(
         device, min(_COPY_BYTES // shrink, machine.free_bytes() // 4)
     )
     print(f"A plain copy moves {bandwidth / 1e9:,.1f} GB/s.\n")
-    rows = []
-    for case in cases():
-        print(f"{case.name} ...", file=sys.stderr)
-        rows.append(_row(case, device, shrink, bandwidth))
-    print(markup.table(_HEADER, rows))
-    return 0
+    return _print_rows(_HEADER, chosen, lambda case: _row(case, device, shrink, bandwidth))
+
+
+def _skipped(machine: Machine) -> bool:
+    """An old card is no fault. A missing compiler is one that the user can mend."""
+    reason = route.obstacle(machine.device)
+    if reason == route.OLD_GPU:
+        print(f"Skipped on {machine.name}, because {reason}.")
+    elif reason:
+        raise UsageError(f"the kernels cannot run, because {reason}.")
+    return bool(reason)
+
+
+def _print_rows(
+    header: Sequence[str], chosen: Sequence[Case], row_of: Callable[[Case], list[str]]
+) -> int:
+    """Each row as soon as it is known, so that a wrong kernel costs only its own."""
+    print(markup.table(header, []), flush=True)
+    status = 0
+    for case in chosen:
+        try:
+            row = row_of(case)
+        except torch.OutOfMemoryError:
+            row = [case.name, "cannot-run: too little memory"]
+        except Exception as error:
+            traceback.print_exc()
+            row, status = [case.name, f"FAILED: {type(error).__name__}"], 1
+        row += ["-"] * (len(header) - len(row))
+        print(markup.table(header, [row]).rpartition("\n")[2], flush=True)
+    return status
 
 
 def _dry_row(case: Case, device: torch.device) -> list[str]:
@@ -63,10 +89,7 @@ def _dry_row(case: Case, device: torch.device) -> list[str]:
 
 
 def _row(case: Case, device: torch.device, shrink: int, bandwidth: float) -> list[str]:
-    try:
-        got = benchmark.measure(case, device, shrink)
-    except torch.OutOfMemoryError:
-        return [case.name, "cannot-run: too little memory", *["-"] * (len(_HEADER) - 2)]
+    got = benchmark.measure(case, device, shrink)
     speed_up = got.torch_seconds / got.seconds
     verdict = "met" if speed_up >= case.target else "MISSED"
     return [
@@ -86,8 +109,8 @@ def overhead(turns: int = 1000) -> int:
     machine = Machine.choose("auto")
     if not machine.gpus or os.environ.get("BUGBOOK_DRY_SITE"):  # which would time the interpreter
         return _overhead_on_a_dry_gpu(turns)
-    if reason := route.obstacle(machine.device):
-        raise UsageError(f"the kernels cannot run, because {reason}.")
+    if _skipped(machine):
+        return 0
     machine.prepare()
     import triton
 
@@ -137,5 +160,7 @@ def _overhead_on_a_dry_gpu(turns: int) -> int:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m bugbook.bench", description=__doc__)
+    parser.add_argument("ids", nargs="*", metavar="ID", help="default: every bug with a kernel")
     parser.add_argument("--overhead", action="store_true", help=overhead.__doc__)
-    sys.exit(exit_status(overhead if parser.parse_args().overhead else main))
+    arguments = parser.parse_args()
+    sys.exit(exit_status(overhead if arguments.overhead else lambda: main(arguments.ids)))

@@ -22,8 +22,7 @@ from bugbook.core.errors import UsageError
 from bugbook.core.records import Bundle
 from bugbook.isolate import dry
 from bugbook.isolate.gpus import lease
-from bugbook.isolate.process import Finished, Limits, run_process
-from bugbook.isolate.verdict import describe_exit
+from bugbook.isolate.process import Limits, run_process
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def _execute(
         )
         with suppress(UsageError):  # stopped before it wrote, or while it did
             notebook = notebooks.read(folder / "out.ipynb")
-    why = _why_it_stopped(finished, limits)
+    why = finished.failure(limits)
     in_a_cell = why and notebooks.mark_stopped(notebook, why)
     result = results.of_notebook(job.id, notebook, None if in_a_cell else why)
     seconds = round(time.monotonic() - started, 1)
@@ -97,11 +96,3 @@ def _environment(root: Path) -> dict[str, str]:
     path = [str(Path(entry).absolute()) for entry in entries]
     helpers = [str(root)] if (root / catalog.MARKER).exists() else []
     return {"PYTHONPATH": os.pathsep.join(path + helpers)}
-
-
-def _why_it_stopped(finished: Finished, limits: Limits) -> str | None:
-    if finished.exceeded:
-        return limits.describe(finished.exceeded)
-    if finished.returncode:
-        return finished.last_words or describe_exit(finished.returncode)
-    return None

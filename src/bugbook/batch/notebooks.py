@@ -1,5 +1,6 @@
 """Read notebook files, and what a run has stored in their outputs."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from bugbook.core import markup, stored
-from bugbook.core.errors import UsageError
+from bugbook.core.errors import Unsupported, UsageError
 
 FORMAT = 1
 MAX_PRINTED = 1_000_000  # characters of one cell
@@ -61,6 +62,36 @@ def records(notebook: NotebookNode) -> dict[str, Any]:
     }
 
 
+def shows_gpu_work(notebook: NotebookNode) -> bool:
+    """Whether its repro ran on a real GPU, or one of its plots is of a GPU's work."""
+    plotted = any(plot.get("on_gpu") for plot in plots(notebook))
+    return plotted or str(records(notebook).get("device")).startswith("cuda")
+
+
+def plots(notebook: NotebookNode) -> list[dict[str, Any]]:
+    """What each figure was drawn from."""
+    outputs = (output for cell in code_cells(notebook) for output in cell.outputs)
+    return [data for output in outputs if (data := output.get("metadata", {}).get("image/png"))]
+
+
+def difference(stored: NotebookNode, fresh: NotebookNode) -> str | None:
+    """The first of the outputs that nbval compares in which two runs of one notebook differ."""
+    cells = [cell for cell in code_cells(fresh) if "injected-parameters" not in tags(cell)]
+    for number, (old, new) in enumerate(zip(code_cells(stored), cells, strict=True), 1):
+        if (before := _compared(old)) != (after := _compared(new)):
+            return f"cell {number} gave {after!r:.300}, and has {before!r:.300} stored"
+    return None
+
+
+def _compared(cell: NotebookNode) -> dict[str, str]:
+    texts = defaultdict[str, str](str)
+    for output in cell.outputs:
+        shown = {output.name: output.text} if "text" in output else output.get("data", {})
+        for kind in shown.keys() - {"text/markdown", "image/png", "image/jpeg"}:
+            texts[kind] += str(shown[kind])
+    return dict(texts)
+
+
 def mark_stopped(notebook: NotebookNode, why: str) -> bool:
     """Give the last cell that papermill started an error of its own. False if it started none."""
     for cell in reversed(code_cells(notebook)):
@@ -84,6 +115,12 @@ def failed_cell(notebook: NotebookNode) -> tuple[NotebookNode, str] | None:
         if cell.execution_count is None:
             return cell, f"{place} never ran"
     return None
+
+
+def why_unsupported(notebook: NotebookNode) -> str | None:
+    """What this system lacks, if it stopped for that."""
+    outputs = (output for cell in code_cells(notebook) for output in cell.outputs)
+    return next((o.evalue for o in outputs if o.get("ename") == Unsupported.__name__), None)
 
 
 def failure(notebook: NotebookNode) -> str | None:

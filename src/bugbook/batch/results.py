@@ -17,7 +17,7 @@ NAME = "results.json"
 @dataclass(frozen=True)
 class RunResult:
     id: str
-    status: str  # "ok" or "failed": of the notebook, whatever the verdict
+    status: str  # "ok", "failed" or "skipped": of the notebook, whatever the verdict
     error: str | None = None
     verdict: str | None = None  # this and the next four are the repro's
     evidence: str | None = None
@@ -33,10 +33,11 @@ class RunResult:
 
 def of_notebook(name: str, notebook: NotebookNode, error: str | None = None) -> RunResult:
     records, error = notebooks.records(notebook), error or notebooks.failure(notebook)
+    skipped = notebooks.why_unsupported(notebook)
     return RunResult(
         name,
-        "failed" if error else "ok",
-        error,
+        "skipped" if skipped else "failed" if error else "ok",
+        skipped or error,
         **records.get("repro", {}),
         dry_verdict=records.get("dry_repro", {}).get("verdict"),
         reenactment=records.get("reenactment", {}).get("verdict"),

@@ -20,19 +20,10 @@ from bugbook.core.parameters import Parameters
 from bugbook.core.records import Chapter
 from bugbook.isolate import dry
 from bugbook.isolate.jobs import run_jobs
-from bugbook.isolate.process import Limits, run_process
+from bugbook.measure import probe
 
 _DEFAULT_SECONDS = 900.0
 _BYTES_FOR_TWO = 6 * 2**30
-_PROBE = """
-import sys
-from bugbook.core.errors import UsageError
-from bugbook.measure.machine import Machine
-try:
-    Machine.choose(sys.argv[1]).largest_input(int(sys.argv[2]))
-except UsageError as error:
-    sys.exit(str(error))
-"""
 
 
 def run_notebooks(
@@ -61,7 +52,9 @@ def run_notebooks(
     if out.resolve() in map(Path.resolve, sources):
         raise UsageError(f"--out {out} holds the notebooks themselves. Choose another folder.")
     if not scheduler:  # a cluster's devices are not this machine's
-        _check_machine(checked, dry_gpus)
+        env = dry.environment(dry_gpus) if dry_gpus else {}
+        if checked.device.startswith("cuda") or checked.max_mib:
+            probe.describe(checked.device, env, checked.max_mib)
     prepare_folder(out)
     results.load(out)  # refuse now a results.json that could not be added to
 
@@ -73,7 +66,9 @@ def run_notebooks(
         if any(cell.metadata.get("shortened") for cell in notebook.cells):
             words = f"a cell printed over {MAX_PRINTED:,} characters, so its middle is left out"
             tqdm.write(f"{job.id}: {words}", file=sys.stderr)
-        ending = f"failed: {result.error}" if result.error else f"done in {result.seconds} s"
+        ending = (
+            f"{result.status}: {result.error}" if result.error else f"done in {result.seconds} s"
+        )
         tqdm.write(f"[{len(finished)}/{len(jobs)}] {job.id}: {ending}", file=sys.stderr)
     return [finished[job.id] for job in jobs]
 
@@ -92,14 +87,3 @@ def job_for(
     seconds = seconds or max(_DEFAULT_SECONDS, 4 * bug.timeout if bug else 0)
     files, gpus = bundle.of(chapter.notebook.parent), max(bug.gpus if bug else 0, 1)
     return NotebookJob(chapter.id, notebook, injected, seconds, files, gpus=gpus)
-
-
-def _check_machine(checked: Parameters, dry_gpus: int) -> None:
-    """In a child, so that this process holds neither torch's memory nor a CUDA context."""
-    env = dry.environment(dry_gpus) if dry_gpus else {}
-    if checked.device.startswith("cuda") or checked.max_mib:
-        command = [sys.executable, "-c", _PROBE, checked.device, str(checked.max_mib)]
-        finished = run_process(command, Limits(), env=env)
-        if finished.returncode:
-            reason = finished.last_words
-            raise UsageError(reason or f"torch did not answer when asked for {checked.device}.")

@@ -81,4 +81,4 @@ def _run(arguments: argparse.Namespace) -> int:
     for machine in dict.fromkeys(f"torch {r.torch}, {r.hardware}" for r in results if r.torch):
         print(f"Ran on {machine}.")
     print(f"The executed notebooks and results.json are in {out}.")
-    return int(any(result.error for result in results))
+    return int(any(result.status == "failed" for result in results))

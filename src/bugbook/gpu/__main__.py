@@ -1,93 +1,78 @@
-"""Run the GPU tests, the benchmarks, nbval and the refresh, and leave one archive."""
+"""Run the benchmark, the tests and the notebooks on a GPU, and leave one archive."""
 
 import argparse
+import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bugbook.cli.common import count
+from bugbook.cli.common import above_zero, count
 from bugbook.core.errors import UsageError, exit_status
 from bugbook.gpu import steps
 from bugbook.gpu.progress import ARCHIVE, Ending, Progress
 from bugbook.gpu.steps import Step
 from bugbook.isolate import dry
 from bugbook.isolate.process import Limits, run_process
-from bugbook.isolate.verdict import describe_exit
+from bugbook.measure import probe
 
-STEP_SECONDS = 460  # with the start and the archive, under eight minutes
-_PROBE = """
-import sys
-from bugbook.core.errors import UsageError
-from bugbook.measure.machine import Machine
-try:
-    machine = Machine.choose("cuda")
-    machine.prepare()
-except UsageError as error:
-    sys.exit(str(error).removesuffix(" Use auto or cpu."))
-print(f"{machine.description} (evidence: {machine.evidence}), GPUs: {len(machine.gpus)}")
-"""
+STEP_SECONDS = 460.0
+PACKING_SECONDS = 3.0  # kept back from --minutes, to stop a step and write the archive
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments, every = _parser().parse_args(argv), steps.every_step()
-    chosen = steps.named(arguments.steps, every)
+    arguments = _parser().parse_args(argv)
+    deadline = time.monotonic() + 60 * arguments.minutes - PACKING_SECONDS
+    every = steps.every_step()
+    chosen = list(dict.fromkeys(s for name in arguments.steps for s in steps.named(name, every)))
+    shown = [step for step in every if step.by_default or step in chosen]
     if arguments.list:
-        print(*(step.name for step in chosen or every), sep="\n")
+        print(*(step.name for step in chosen or shown), sep="\n")
         return 0
     dry_gpus = arguments.dry_gpus or dry.inherited()
     env = dry.environment(dry_gpus) if dry_gpus else {}
+    try:
+        setting = f"{probe.describe('cuda', env)}, code: {steps.code_digest()}"
+    except UsageError as error:
+        reason = str(error).removesuffix(" Use auto or cpu.")
+        raise UsageError(f'{reason} To rehearse: make gpu ARGS="--dry-gpus 1"') from None
     folder = arguments.out or Path("build/gpu-rehearsal" if dry_gpus else "build/gpu")
-    progress = Progress(folder, f"{_machine(env)}, code: {steps.code_digest()}")
-    print(f"On {progress.setting}.", file=sys.stderr)
-    progress.pack(every)
-    waiting = chosen or progress.remaining(every)
+    progress = Progress(folder, setting, shown)
+    print(f"On {setting}.", file=sys.stderr)
+    waiting = chosen or progress.remaining()
     for number, step in enumerate(waiting, 1):
+        if (left := deadline - time.monotonic()) <= 0:
+            break
         print(f"[{number}/{len(waiting)}] {step.name}: ", end="", file=sys.stderr, flush=True)
-        ending, log = _run(step, env, progress.setting)
-        progress.record(step, ending, log)
-        progress.pack(every)  # now, since the machine may be taken away at any time
-        why = "" if ending.passed else f": {ending.words}"
-        print(f"{progress.status(step)} in {ending.seconds:.0f} s{why}", file=sys.stderr)
-    print(f"Steps: {progress.tally(every)}. The summary and the logs are in {folder / ARCHIVE}.")
+        progress.record(step, *_run(step, env, setting, left))
+        print(progress.describe(step), file=sys.stderr)
+    print(f"Steps: {progress.tally()}. The summary and the logs are in {folder / ARCHIVE}.")
     return int(any(progress.status(step) == "failed" for step in waiting))
 
 
-def _machine(env: Mapping[str, str]) -> str:
-    """Asked in a child, because this process must leave the GPU to the steps."""
-    finished = run_process([sys.executable, "-c", _PROBE], Limits(), env=env)
-    if finished.returncode:
-        reason = _last_line(finished.stderr) or "torch did not answer."
-        raise UsageError(f'{reason} To rehearse without a GPU: make gpu ARGS="--dry-gpus 2"')
-    return _last_line(finished.stdout)
-
-
-def _run(step: Step, env: Mapping[str, str], setting: str) -> tuple[Ending, str]:
+def _run(
+    step: Step, env: Mapping[str, str], setting: str, left: float
+) -> tuple[Ending | None, str]:
+    """A step that the deadline cuts short has a log, but has neither passed nor failed."""
     if step.product:
         step.product.unlink(missing_ok=True)
-    started, limits = time.monotonic(), Limits(seconds=STEP_SECONDS)
-    finished = run_process([sys.executable, *step.arguments], limits, env=env, cwd=steps.ROOT)
-    passed = not (finished.returncode or finished.exceeded)
-    if finished.exceeded:
-        words = limits.describe(finished.exceeded)
-    elif finished.returncode < 0:
-        words = describe_exit(finished.returncode)
-    elif step.reports:
-        words = finished.stdout.strip() if passed else _last_line(finished.stderr)
-    else:
-        words = _last_line(finished.stdout) or _last_line(finished.stderr)
+    started, limits = time.monotonic(), Limits(seconds=min(STEP_SECONDS, left))
+    command = [sys.executable, "-u", *step.arguments]
+    finished = run_process(command, limits, env=env, cwd=steps.ROOT)
     log = f"$ python {' '.join(step.arguments)}\n{finished.stdout}{finished.stderr}"
-    return Ending(passed, round(time.monotonic() - started, 1), words, setting), log
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2]
+    if finished.exceeded == "time" and left < STEP_SECONDS:
+        return None, log
+    failure = finished.failure(limits)
+    said = finished.stdout.strip() if step.reports else finished.stdout.strip().split("\n")[-1]
+    words = "\n\n".join(filter(None, (said, failure)))
+    return Ending(not failure, round(time.monotonic() - started, 1), words, setting), log
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("make gpu", description=__doc__)
     add = parser.add_argument
     add("steps", nargs="*", metavar="STEP", help="default: all that have not passed yet")
+    add("--minutes", type=above_zero("minutes"), default=math.inf, metavar="N", help="end by then")
     add("--list", action="store_true", help="print the steps' names")
     add("--dry-gpus", type=count, default=0, metavar="N", help="rehearse on N dry GPUs")
     add("--out", type=Path, metavar="DIR", help="default: build/gpu, or build/gpu-rehearsal")

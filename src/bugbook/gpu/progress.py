@@ -1,5 +1,6 @@
 """What the steps have come to so far, kept in a folder, and the archive that is made of it."""
 
+import shutil
 import tarfile
 from collections import Counter
 from collections.abc import Sequence
@@ -11,8 +12,6 @@ from bugbook.core.files import prepare_folder, write_whole
 from bugbook.gpu.steps import Step
 
 ARCHIVE = "bugbook-gpu.tar.gz"
-_STATE = "steps.json"
-_SUMMARY = "summary.md"
 # A run that is cut short again and again must still reach every step.
 _URGENCY = ("not run", "failed", "outdated")
 
@@ -31,65 +30,62 @@ class _File:
 
 
 class Progress:
-    def __init__(self, folder: Path, setting: str) -> None:
-        self.folder, self.setting = folder, setting
-        self._endings = _load(folder / _STATE)
+    def __init__(self, folder: Path, setting: str, steps: Sequence[Step]) -> None:
+        self._folder, self._setting, self._steps = folder, setting, steps
+        path, advice = folder / "steps.json", "Delete it to start anew."
+        self._endings = stored.read(path, _File, advice=advice).steps if path.exists() else {}
         for name in ("logs", "notebooks"):
             prepare_folder(folder / name)
+        self._pack()
 
     def status(self, step: Step) -> str:
-        ending = self._endings.get(step.name)
-        if ending is None:
+        if not (ending := self._endings.get(step.name)):
             return "not run"
         if not ending.passed:
             return "failed"
-        return "passed" if ending.setting == self.setting else "outdated"
+        if ending.setting != self._setting:
+            return "outdated"
+        return "skipped" if ending.words.startswith("Skipped") else "passed"
 
-    def remaining(self, steps: Sequence[Step]) -> list[Step]:
-        return [step for status in _URGENCY for step in steps if self.status(step) == status]
+    def describe(self, step: Step) -> str:
+        if not (ending := self._endings.get(step.name)):
+            return "not run"
+        words = "" if step.reports else " ".join(ending.words.split())
+        return f"{self.status(step)} in {ending.seconds:.0f} s. {words}".strip()
 
-    def tally(self, steps: Sequence[Step]) -> str:
-        return ", ".join(f"{n} {status}" for status, n in Counter(map(self.status, steps)).items())
+    def remaining(self) -> list[Step]:
+        return [step for status in _URGENCY for step in self._steps if self.status(step) == status]
 
-    def record(self, step: Step, ending: Ending, log: str) -> None:
-        write_whole(self.folder / "logs" / f"{step.name}.txt", log)
-        if step.product and step.product.exists():
-            text = step.product.read_text(encoding="utf-8")
-            write_whole(self.folder / "notebooks" / step.product.name, text)
-        self._endings[step.name] = ending
-        stored.write(self.folder / _STATE, _File(self._endings))
+    def tally(self) -> str:
+        return ", ".join(f"{n} {s}" for s, n in Counter(map(self.status, self._steps)).items())
 
-    def pack(self, steps: Sequence[Step]) -> None:
-        write_whole(self.folder / _SUMMARY, self._summary(steps))
-        draft = self.folder / f".{ARCHIVE}"
-        with tarfile.open(draft, "w:gz") as archive:
-            for name in (_SUMMARY, _STATE, "logs", "notebooks"):
-                if (self.folder / name).exists():
-                    archive.add(self.folder / name, f"bugbook-gpu/{name}")
-        draft.replace(self.folder / ARCHIVE)
+    def record(self, step: Step, ending: Ending | None, log: str) -> None:
+        write_whole(self._folder / "logs" / f"{step.name}.txt", log)
+        self._endings.pop(step.name, None)
+        if ending:
+            self._endings[step.name] = ending
+            if step.product and step.product.exists():
+                shutil.copy(step.product, self._folder / "notebooks")
+        self._pack()  # now, since the machine may be taken away at any time
 
-    def _summary(self, steps: Sequence[Step]) -> str:
-        rows, reports = [], []
-        for step in steps:
-            seconds = words = ""
-            if ending := self._endings.get(step.name):
-                seconds, words = f"{ending.seconds:.0f} s", ending.words
-                if step.reports and ending.passed:
-                    reports.append(f"## {step.name}\n\n{words}")
-                    words = "See below."
-                if ending.setting != self.setting:
-                    words += f" (On {ending.setting}.)"
-            rows.append((step.name, self.status(step), seconds, markup.escape(words)))
+    def _pack(self) -> None:
+        stored.write(self._folder / "steps.json", _File(self._endings))
+        write_whole(self._folder / "summary.md", self._summary())
+        with tarfile.open(
+            draft := self._folder / f".{ARCHIVE}", "w:gz", compresslevel=1
+        ) as archive:
+            for name in ("summary.md", "steps.json", "logs", "notebooks"):
+                archive.add(self._folder / name, f"bugbook-gpu/{name}")
+        draft.replace(self._folder / ARCHIVE)
+
+    def _summary(self) -> str:
+        rows = [(step.name, markup.escape(self.describe(step))) for step in self._steps]
         parts = [
-            "# bugbook on a GPU",
-            f"On {markup.escape(self.setting)}.",
-            f"Steps: {self.tally(steps)}. Each one's output is in `logs/`.",
-            markup.table(["Step", "Result", "Took", "Last words"], rows),
+            f"# bugbook on a GPU\n\nOn {markup.escape(self._setting)}.",
+            f"Steps: {self.tally()}. Each one's output is in `logs/`.",
+            markup.table(["Step", "Result"], rows),
         ]
-        return "\n\n".join([*parts, *reports]) + "\n"
-
-
-def _load(path: Path) -> dict[str, Ending]:
-    return (
-        stored.read(path, _File, advice="Delete it to start anew.").steps if path.exists() else {}
-    )
+        for step in self._steps:
+            if step.reports and (ending := self._endings.get(step.name)):
+                parts.append(f"## {step.name}\n\n{ending.words}")
+        return "\n\n".join(parts) + "\n"

@@ -9,9 +9,9 @@ from pathlib import Path
 from bugbook.batch import notebooks, refresh
 from bugbook.core import catalog
 from bugbook.core.errors import unknown
+from bugbook.core.records import Chapter
 
 ROOT = catalog.PACKAGE.parents[1]
-_USES_THE_GPU = re.compile(r"\b(DEVICE|needs_gpus|Machine)\b")
 
 
 @dataclass(frozen=True)
@@ -20,51 +20,54 @@ class Step:
     arguments: tuple[str, ...]  # Python's
     reports: bool = False  # what it prints belongs in the summary
     product: Path | None = None  # a file for the archive
+    by_default: bool = True
 
 
 def every_step() -> list[Step]:
-    """nbval comes before refresh, so that it holds the GPU to outputs from another machine."""
+    """The most valuable first."""
     chapters = catalog.built_in().chapters()
-    tests = sorted(
-        p for p in ROOT.glob("tests/**/test_*.py") if _USES_THE_GPU.search(p.read_text())
-    )
+    founding = [c for c in chapters if c.bug and (c.bug.folder / "benchmark.py").exists()]
+    kernel_tests = _tests_using("either_path")
+    other_tests = [p for p in _tests_using("DEVICE|needs_gpus|Machine") if p not in kernel_tests]
     return [
-        *(_pytest(f"test-{path.stem.removeprefix('test_')}", path) for path in tests),
-        Step("bench", ("-m", "bugbook.bench"), reports=True),
+        *(Step(f"bench-{c.id}", ("-m", "bugbook.bench", c.id), reports=True) for c in founding),
+        *(_pytest(path.stem.replace("_", "-", 1), path) for path in kernel_tests),
+        *map(_refresh, sorted(chapters, key=lambda chapter: chapter not in founding)),
         Step("overhead", ("-m", "bugbook.bench", "--overhead"), reports=True),
         Step("memory", ("-m", "bugbook.gpu.peaks"), reports=True),
-        *(_pytest(f"nbval-{chapter.id}", chapter.notebook) for chapter in chapters),
-        *(
-            Step(
-                f"refresh-{chapter.id}",
-                ("-m", "bugbook.batch.refresh", chapter.id),
-                product=ROOT / refresh.RUN_FOLDER / chapter.notebook.name,
-            )
-            for chapter in chapters
-        ),
+        *(_pytest(path.stem.replace("_", "-", 1), path) for path in other_tests),
+        *(_pytest(f"nbval-{c.id}", c.notebook, by_default=False) for c in chapters),
     ]
 
 
-def _pytest(name: str, path: Path) -> Step:
-    return Step(name, ("-m", "pytest", "-q", str(path.relative_to(ROOT))))
+def _tests_using(names: str) -> list[Path]:
+    paths = sorted(ROOT.glob("tests/**/test_*.py"))
+    return [path for path in paths if re.search(rf"\b({names})\b", path.read_text())]
 
 
-def named(names: Sequence[str], steps: Sequence[Step]) -> list[Step]:
+def _pytest(name: str, path: Path, by_default: bool = True) -> Step:
+    return Step(name, ("-m", "pytest", "-q", str(path)), by_default=by_default)
+
+
+def _refresh(chapter: Chapter) -> Step:
+    cells = notebooks.code_cells(notebooks.read(chapter.notebook))
+    on_gpu = (chapter.bug and chapter.bug.gpus) or any("book.device" in c.source for c in cells)
+    arguments = ("-m", "bugbook.batch.refresh", "--check", chapter.id)
+    product = ROOT / refresh.RUN_FOLDER / chapter.notebook.name
+    return Step(f"refresh-{chapter.id}", arguments, product=product, by_default=bool(on_gpu))
+
+
+def named(name: str, steps: Sequence[Step]) -> list[Step]:
     """A name is a step's, or the first word of several."""
-    words = {step: (step.name.partition("-")[0], step.name) for step in steps}
-    known = dict.fromkeys(word for pair in words.values() for word in pair)
-    for name in names:
-        if name not in known:
-            raise unknown("step", name, known)
-    return [step for step in steps if set(words[step]) & set(names)]
+    if found := [step for step in steps if name in (step.name, step.name.partition("-")[0])]:
+        return found
+    raise unknown("step", name, dict.fromkeys(step.name.partition("-")[0] for step in steps))
 
 
 def code_digest() -> str:
     """Of all that a step's result rests on. Refreshed outputs do not change it."""
-    digest = hashlib.sha256()
-    for path in sorted(p for folder in ("src", "tests") for p in (ROOT / folder).rglob("*")):
-        if path.suffix in (".py", ".c", ".h", ".toml", ".json"):
-            digest.update(path.read_bytes())
+    paths = sorted(path for folder in ("src", "tests") for path in (ROOT / folder).rglob("*"))
+    parts = [p.read_bytes() for p in paths if p.suffix in (".py", ".c", ".h", ".toml", ".json")]
     for chapter in catalog.built_in().chapters():
-        digest.update(refresh.code_digest(notebooks.read(chapter.notebook)).encode())
-    return digest.hexdigest()[:12]
+        parts.append(refresh.code_digest(notebooks.read(chapter.notebook)).encode())
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
