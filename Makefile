@@ -9,9 +9,10 @@ else
 endif
 PY = PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(INTERPRETER)
 
-.PHONY: help run test test-dry test-releases test-site lab lint refresh bench gpu
+.PHONY: help quick run test test-dry test-releases test-site lab lint refresh bench gpu
 
 help:
+	@echo "make quick          the fast tests and one notebook"
 	@echo "make run            execute the notebooks and build the site, under build/"
 	@echo "make test           unit tests, and every notebook against its stored outputs"
 	@echo "make test-dry       the notebooks, and the tests that need a GPU, on dry GPUs"
@@ -21,7 +22,7 @@ help:
 	@echo "make lint           ruff, mypy and the import layers"
 	@echo "make refresh        rewrite the committed notebooks' outputs"
 	@echo "make bench          time the fixes against torch"
-	@echo "make gpu            all that needs a real GPU, in steps that can be resumed"
+	@echo "make gpu            all that needs a real GPU, the most valuable first"
 	@echo "ARGS=... goes to the command. PYTHON=... uses an existing interpreter."
 
 # The site is built even when a notebook has failed, since it shows where.
@@ -37,9 +38,13 @@ IN_PARALLEL = ! command -v nvidia-smi >/dev/null && $(PY) -c 'import xdist' 2>/d
 test: $(call installed,test)
 	@if $(IN_PARALLEL); then set -- -n 2 --dist loadscope; fi; $(PY) -m pytest "$$@" $(ARGS)
 
+quick: $(call installed,test)
+	@$(MAKE) --no-print-directory test ARGS="tests -q -m 'not slow and not gpu' $(ARGS)"
+	@$(MAKE) --no-print-directory run ARGS=ldexp_gradient
+
 test-dry: $(call installed,test)
 	@if $(PY) -c 'import xdist' 2>/dev/null; then set -- -n 2 --dist loadscope; fi; \
-	$(PY) -m bugbook dry --gpus 2 -- $(INTERPRETER) -m pytest -m "gpu or notebook" "$$@" $(ARGS)
+	$(PY) -m bugbook dry --gpus 2 -- $(INTERPRETER) -m pytest tests -m gpu "$$@" $(ARGS)
 
 test-releases: $(call installed,test)
 	$(PY) -m pytest tests/releases $(ARGS)

@@ -43,6 +43,7 @@ def outcome_of(bug, version):
     return Outcome(Verdict.ABSENT, Evidence.REAL)
 
 
+@pytest.mark.slow
 @each_bug
 def test_the_fix_passes_what_the_fault_fails(bug):
     if (bug.folder / "faulty.py").exists():
@@ -55,6 +56,7 @@ def test_the_fix_passes_what_the_fault_fails(bug):
     assert fixed.verdict is Verdict.ABSENT, fixed.detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bug", [bug for bug in catalog.built_in().all_bugs() if bug.gpus], ids=lambda bug: bug.id
 )

@@ -38,6 +38,8 @@ from bugbook.hunt.subjects.targets import examples_in
 from bugbook.hunt.sweep.handover import as_operator, load
 from bugbook.isolate import dry
 
+pytestmark = pytest.mark.slow
+
 X = torch.arange(1.0, 7.0).view(2, 3)
 SCALE = 3
 

@@ -34,6 +34,8 @@ from bugbook.hunt.sweep.sweeping import hunt
 from bugbook.hunt.sweep.tally import coverage_of
 from bugbook.isolate import dry
 
+pytestmark = pytest.mark.slow
+
 needs_dry = pytest.mark.skipif(bool(dry.obstacle()), reason=str(dry.obstacle()))
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's malloc")
 

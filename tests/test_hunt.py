@@ -30,6 +30,8 @@ from bugbook.hunt.sweep.supervisor import supervise
 from bugbook.hunt.sweep.sweeping import sweep
 from bugbook.isolate import dry
 
+pytestmark = pytest.mark.slow
+
 X = torch.arange(6).view(2, 3)
 DOCS = Path(__file__).parents[1] / "docs"
 

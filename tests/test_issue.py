@@ -10,6 +10,8 @@ from toy_torch import make_python
 from bugbook.cli import main
 from bugbook.core import catalog, privacy
 
+pytestmark = pytest.mark.slow
+
 markdown_it = pytest.importorskip("markdown_it", reason="the drafts are checked with it")
 pytest.importorskip("pyflakes", reason="`bugbook issue` needs pyflakes")
 

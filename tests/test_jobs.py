@@ -18,6 +18,8 @@ from bugbook.isolate.process import Limits, run_process
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options, run_matrix
 
+pytestmark = pytest.mark.slow
+
 # A job is a command, so that a worker needs nothing from this file.
 run_command = partial(run_process, limits=Limits(seconds=600))
 

@@ -16,6 +16,8 @@ from bugbook.releases import cache
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options, plan
 
+pytestmark = pytest.mark.slow
+
 needs_sharing = pytest.mark.skipif(
     not Runner().can_fork(Repro("import torch")), reason="the import is shared on Linux only"
 )

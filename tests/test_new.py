@@ -24,6 +24,8 @@ for needed in ("markdown_it", "pyflakes", "tomlkit"):
 
 from bugbook.intake import scaffold  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "``` </code></pre><script>alert(1)</script> <img src=x> *a* [b](c) $d$"
 NO_CUDA = "def ones(n, device): raise RuntimeError('Found no NVIDIA driver on your system')"
 

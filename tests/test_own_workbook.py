@@ -34,7 +34,7 @@ def _inside(made, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(made, tmp_path / "copy"))
 
 
-pytestmark = pytest.mark.usefixtures("_inside")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("_inside")]
 
 
 def nbval():

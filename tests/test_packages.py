@@ -18,6 +18,8 @@ pytest.importorskip("uv", reason="installing needs uv")
 
 from bugbook.releases import wheels
 
+pytestmark = pytest.mark.slow
+
 
 def wheel(folder, name, version, code="", requires=()):
     info = f"{name}-{version}.dist-info"

@@ -13,6 +13,8 @@ from bugbook.core.records import Bundle, Repro, Symptom, Verdict
 from bugbook.isolate import child, interpreter
 from bugbook.isolate.runner import Runner
 
+pytestmark = pytest.mark.slow
+
 ENDINGS = [
     ("pass", "absent", None, "passed"),
     ("sys.exit(0)", "absent", None, "passed"),

@@ -20,6 +20,8 @@ from bugbook.hunt.findings.faults import faults_in
 from bugbook.hunt.findings.report import load_findings
 from bugbook.report.card import facts
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = catalog.PACKAGE.parents[1] / "notebooks"
 RELEASED_PAGE = """<!doctype html>
 <html lang="en">

@@ -16,6 +16,8 @@ for needed in ("markdown_it", "pyflakes"):
 
 from bugbook.intake import costs  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 TOY = """
 def ones(n, device="cpu"):
     if device != "cpu":

@@ -129,6 +129,7 @@ def test_results_and_findings_open_whole():
     assert load_findings(FILES / "findings.json").to_json() == (FILES / "findings.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_report_runs_passes_nbval_and_makes_a_page(report, tmp_path):
     out = tmp_path / "out"
     out.mkdir()
