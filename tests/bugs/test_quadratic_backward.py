@@ -26,8 +26,8 @@ def _without_cudnn():
         yield
 
 
-def pack(lengths, dtype=torch.float32):
-    sequences = [torch.randn(length, 3, dtype=dtype, device=DEVICE) for length in lengths]
+def pack(lengths, dtype=torch.float32, width=3):
+    sequences = [torch.randn(length, width, dtype=dtype, device=DEVICE) for length in lengths]
     packed = pack_sequence(sequences, enforce_sorted=False)
     packed.data.requires_grad_()
     return packed
@@ -67,12 +67,13 @@ def test_it_is_the_module_in_both_passes(kind, lengths, dtype, options, training
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 @pytest.mark.parametrize("every_length", [False, True])
 def test_the_bytes_are_linear_in_the_rows(kind, every_length):
-    rnn = kind(3, 16, bidirectional=True).to(DEVICE)
+    rnn = kind(64, 16, bidirectional=True).to(DEVICE)  # on CUDA, torch slices the input itself
 
     def growth(call):
         rows, allocated = [], []
         for steps in (32, 128):
-            packed = pack(range(1, steps // 2) if every_length else [steps, steps, steps // 2])
+            lengths = range(1, steps // 2) if every_length else [steps, steps, steps // 2]
+            packed = pack(lengths, width=64)
             held = timeline(lambda p=packed: call(p)[0].data.sum().backward(inputs=p.data), DEVICE)
             rows.append(len(packed.data))
             allocated.append(sum(max(after - before, 0) for before, after in pairwise(held)))
