@@ -16,6 +16,8 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
+from bugbook.measure.memory import without_values
+
 pytestmark = needs_gpus()
 OLD_CARD = bool(MACHINE.gpus) and torch.cuda.get_device_capability(MACHINE.device) < (8, 0)
 needs_ampere = pytest.mark.skipif(OLD_CARD, reason="needs compute capability 8.0")
@@ -135,6 +137,14 @@ def test_attention_stores_no_matrix_of_scores_and_drops_the_same_in_both_passes(
     (gradient,) = torch.autograd.grad(out, v, upstream)
     # The output is linear in v, so this holds only if backward has forward's mask.
     assert_close((gradient * v).sum(2), (out * upstream).sum(2), rtol=3e-3, atol=0)
+
+
+@needs_ampere
+def test_cudnns_attention_needs_no_values_for_its_peak():
+    q = torch.rand(1, 2, 64, 8, device="cuda", dtype=torch.float16, requires_grad=True)
+    with without_values(), sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        F.scaled_dot_product_attention(q, q, q, dropout_p=0.5).sum().backward()
+    assert (q.grad.shape, q.grad.dtype) == (q.shape, q.dtype)
 
 
 def test_the_encoders_fast_path_with_padding():

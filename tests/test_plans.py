@@ -43,6 +43,7 @@ def ours(pairs, field):
 
 
 @needs_dry_gpus
+@pytest.mark.skipif(os.getenv("BUGBOOK_DRY_CAPABILITY") == "75", reason="they act as a T4 here")
 class TestOnDryGpus:
     def test_every_launch_is_tritons_own_on_its_tensors_device(self, launches):
         for name, pairs in launches.items():

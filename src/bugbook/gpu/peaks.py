@@ -64,7 +64,9 @@ def main() -> int:
     machine = Machine.choose("cuda")
     machine.prepare()
     code = "from bugbook.gpu.peaks import peaks; print(peaks())"
-    finished = run_process([sys.executable, "-c", code], Limits(300), env=dry.environment(1))
+    major, minor = torch.cuda.get_device_capability()  # which sets the size of cuBLAS's workspace
+    env = dry.environment(1) | {"BUGBOOK_DRY_CAPABILITY": f"{major}{minor}"}
+    finished = run_process([sys.executable, "-c", code], Limits(300), env=env)
     if finished.returncode:
         raise OSError(f"the programs failed on a dry GPU.\n{finished.stderr.strip()}")
     rows = [

@@ -65,7 +65,9 @@ def run(
 
 @cache
 def _implementation(op: Any, device: torch.device, nested: bool) -> Callable[..., Any]:
-    if not nested and (substitute := SUBSTITUTES.get(op.name().removeprefix("aten::"))):
+    substitute = SUBSTITUTES.get(op.name().removeprefix("aten::"))
+    # Attention's substitutes read their seed, which the meta device cannot give them.
+    if substitute and not nested and (device == CPU or "attention" not in op.name()):
         return substitute
     has_kernel = partial(torch._C._dispatch_has_computed_kernel_for_dispatch_key, op.name())
     if any(map(has_kernel, _CPU_KEYS)) or device != CPU:
@@ -90,6 +92,8 @@ def _widened(op: Any, call: Callable[..., Any], arguments: dict[str, Any], half:
         if id(x) in narrow:
             return narrow[id(x)]
         if not (isinstance(x, Tensor) and re.search("convolution|fft|cudnn", op.name())):
+            return x
+        if not (x.is_floating_point() or x.is_complex()):  # a seed
             return x
         real = torch.float16 if half.is_complex else half
         return x.to(torch.complex32 if x.is_complex() else real)
