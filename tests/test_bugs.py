@@ -25,8 +25,8 @@ contract.check(faulty, Machine.choose("cpu"))
 
 
 def outcome_of(bug, version):
-    """The repro with that version in torch's place, or else the bug's own contract.py on it."""
-    if bug.replaces:
+    """The bug's own contract.py on that version, or else the repro with it in torch's place."""
+    if not (bug.folder / "contract.py").exists():
         repro = replace(resolve(str(bug.folder)).with_fix(version), signature=bug.reenactment)
         if bug.gpus and (obstacle := dry.obstacle()):
             pytest.skip(obstacle)
@@ -78,4 +78,4 @@ def test_the_repros_stand_alone_on_old_pythons(bug):
 @each_bug
 def test_no_code_outside_its_folder_names_it(bug):
     elsewhere = [p for p in catalog.PACKAGE.rglob("*.py") if bug.folder not in p.parents]
-    assert [path.name for path in elsewhere if bug.id in path.read_text()] == []
+    assert {path.name for path in elsewhere if bug.id in path.read_text()} <= {"fixes.py"}

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from IPython.display import display as display_object
 
-from bugbook.core import catalog, markup, targets
+from bugbook.core import catalog, markup, targets, workarounds
 from bugbook.core.errors import UsageError
 from bugbook.core.reasons import Reason
 from bugbook.core.records import Evidence, Outcome, Verdict
@@ -91,6 +91,8 @@ class Workbook(Notebook):
         header = ["Bug", f"`{bug.id}`"]
         parts = [f"**{warning}**" for warning in warnings]
         parts.append(markup.table(header, [row for row in rows.items() if row[1]]))
+        if lines := workarounds.lines_of(bug):
+            parts += ["**The workaround**, to paste:", markup.fence(lines, "python")]
         display.note(
             "\n\n".join([*parts, display.KEY]),
             # The site's index shows `fault` beside the verdict, where a warning belongs too.

@@ -1,0 +1,57 @@
+"""The fixes that a user of torch 2.4 or later may need. docs/fixes.md describes each."""
+
+from bugbook.bugs.adam_peak_memory.fix import Adam, AdamW
+from bugbook.bugs.allocator_hoarding.fix import GrowingTensor
+from bugbook.bugs.attention_fifth_dim.fix import scaled_dot_product_attention
+from bugbook.bugs.autocast_stale_cache.fix import autocast
+from bugbook.bugs.cdist_cancellation.fix import cdist
+from bugbook.bugs.compile_stale_float.fix import compile
+from bugbook.bugs.dataloader_worker_copies.fix import PackedList
+from bugbook.bugs.ddp_no_sync_drift.fix import DistributedDataParallel
+from bugbook.bugs.encoder_fast_path_bias.fix import TransformerEncoderLayer
+from bugbook.bugs.fused_optimizer_strides.fix import guard, match_strides
+from bugbook.bugs.group_norm_channels_last.fix import GroupNorm, group_norm
+from bugbook.bugs.ldexp_gradient.fix import ldexp
+from bugbook.bugs.lerp_cpu_scalar.fix import lerp
+from bugbook.bugs.masked_row_nan.fix import MultiheadAttention
+from bugbook.bugs.matmul_broadcast_memory.fix import matmul
+from bugbook.bugs.matmul_size_one_dim.fix import matmul as folding_matmul
+from bugbook.bugs.mean_split_reduction.fix import mean
+from bugbook.bugs.multi_margin_empty_batch.fix import multi_margin_loss
+from bugbook.bugs.quadratic_backward.fix import run_packed
+from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks
+from bugbook.bugs.saved_view_storage.fix import save
+from bugbook.bugs.scheduler_recompiles.fix import compile_step
+from bugbook.bugs.tensor_from_arrays.fix import tensor
+from bugbook.bugs.worker_numpy_seeds.fix import DataLoader
+
+__all__ = [
+    "Adam",
+    "AdamW",
+    "DataLoader",
+    "DistributedDataParallel",
+    "GroupNorm",
+    "GrowingTensor",
+    "MultiheadAttention",
+    "PackedList",
+    "TransformerEncoderLayer",
+    "autocast",
+    "cdist",
+    "compile",
+    "compile_step",
+    "folding_matmul",
+    "group_norm",
+    "guard",
+    "ldexp",
+    "lerp",
+    "match_strides",
+    "matmul",
+    "mean",
+    "multi_margin_loss",
+    "run_packed",
+    "save",
+    "save_on_cpu",
+    "saved_tensors_hooks",
+    "scaled_dot_product_attention",
+    "tensor",
+]
