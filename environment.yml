@@ -8,8 +8,8 @@ dependencies:
   - pytorch>=2.11
   - beautifulsoup4>=4.13
   - cloudpickle>=3
-  - ipykernel>=6.29
-  - ipython>=8.20
+  - ipykernel>=6.17
+  - ipython>=7.34
   - jinja2>=3.1
   - markdown-it-py>=3
   - matplotlib-base>=3.8

@@ -130,3 +130,19 @@ def test_a_killed_install_and_then_two_at_once(scripts, tmp_path):
     assert not any(
         path.is_file() and path.stat().st_size for path in (tmp_path / "cache").rglob("*")
     )
+
+
+@pytest.mark.parametrize("release", ["2.4.1", "2.9.1", "2.16.0"])
+def test_the_fixes_pass_their_tests(release, tmp_path):
+    root = catalog.PACKAGE.parents[1]
+    options = ["-q", "-oaddopts=", "-pno:cacheprovider", "-mnot slow"]
+    options += [str(root / "tests" / folder) for folder in ("conformance", "bugs")]
+    (script := tmp_path / "fixes.py").write_text(
+        "import os, subprocess, sys, torch\n"
+        f"os.environ['PYTHONPATH'] += os.pathsep + {str(root / 'src')!r}\n"
+        f"assert not subprocess.call([sys.executable, '-m', 'pytest', *{options!r}])"
+    )
+    needs = ("pytest", "hypothesis", "expecttest", "msgspec", "packaging", "platformdirs", "psutil")
+    added = [f"--with={package}" for package in needs]
+    (result,) = matrix(script, "--torch", release, "--timeout", "900", *added)
+    assert result["verdict"] == "absent", result["detail"] + result["stdout"]

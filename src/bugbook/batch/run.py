@@ -18,6 +18,7 @@ from bugbook.core.errors import UsageError
 from bugbook.core.files import prepare_folder, write_whole
 from bugbook.core.parameters import Parameters
 from bugbook.core.records import Chapter
+from bugbook.core.requirements import require_recent_torch
 from bugbook.isolate import dry
 from bugbook.isolate.jobs import run_jobs
 from bugbook.measure import probe
@@ -52,6 +53,7 @@ def run_notebooks(
     if out.resolve() in map(Path.resolve, sources):
         raise UsageError(f"--out {out} holds the notebooks themselves. Choose another folder.")
     if not scheduler:  # a cluster's devices are not this machine's
+        require_recent_torch("the notebooks")
         env = dry.environment(dry_gpus) if dry_gpus else {}
         if checked.device.startswith("cuda") or checked.max_mib:
             probe.describe(checked.device, env, checked.max_mib)

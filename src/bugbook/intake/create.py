@@ -12,6 +12,7 @@ from bugbook.core import bundle, catalog, privacy, targets
 from bugbook.core.errors import UsageError
 from bugbook.core.reasons import Reason
 from bugbook.core.records import DEFAULT_SECONDS, Evidence, Outcome, Repro, Signature, Verdict
+from bugbook.core.requirements import require_recent_torch
 from bugbook.intake import comment, failure, folders, report, scaffold, script, signature, triage
 from bugbook.intake.minimize import minimize
 from bugbook.isolate.runner import Runner
@@ -38,6 +39,7 @@ class Request:
 
 def create(request: Request) -> list[str]:
     """Returns what the user should know, as lines. Progress goes to stderr."""
+    require_recent_torch("the notebooks")
     _check_id(request.id)
     title = scaffold.checked_title(request.title, request.id.replace("_", " "))
     out = folders.checked(request.out or _place_in_the_workbook(request.id))

@@ -10,6 +10,7 @@ from nbformat.v4 import new_code_cell as code
 from nbformat.v4 import new_markdown_cell as prose
 
 from bugbook.core import catalog, targets
+from bugbook.core.requirements import require_recent_torch
 from bugbook.intake import folders, scaffold
 from bugbook.releases import history
 from bugbook.releases.job import Build
@@ -40,6 +41,7 @@ versions with `bugbook matrix my_bug --package my-library==1.0..1.4 --record`.""
 
 def initialise(out: Path, title: str | None) -> list[str]:
     """Returns what the user should know, as lines."""
+    require_recent_torch("the notebooks")
     root = folders.checked(out)
     title = scaffold.checked_title(title, root.name)
     bug = catalog.load(_EXAMPLE)

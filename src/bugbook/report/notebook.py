@@ -10,6 +10,7 @@ import torch
 
 from bugbook.core import markup, parameters
 from bugbook.core.records import Evidence, Outcome
+from bugbook.core.requirements import require_recent_torch
 from bugbook.hunt.sweep.sweeping import sweep as sweep_operators
 from bugbook.measure.machine import Machine
 from bugbook.measure.sweep import Candidates, sizes_up_to, sweep
@@ -22,6 +23,7 @@ from bugbook.report.drawing import Picture
 
 def choose_machine(**given: object) -> tuple[parameters.Parameters, Machine]:
     """Check a notebook's parameters, those that papermill injected under a wrong name included."""
+    require_recent_torch("the notebooks")
     injected.check_names()
     checked = parameters.parse(given)
     machine = Machine.choose(checked.device)

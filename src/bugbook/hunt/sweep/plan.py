@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from bugbook.core import host
 from bugbook.core.errors import UsageError, unknown
 from bugbook.core.host import MIB
+from bugbook.core.requirements import require_recent_torch
 from bugbook.hunt.cases import CPU, DRY
 from bugbook.hunt.detectors import DETECTORS
 from bugbook.isolate import dry
@@ -86,6 +87,7 @@ def large_budget(workers: int = 1) -> int:
 
 def choose_detectors(names: str | Iterable[str] | None) -> tuple[str, ...]:
     """The default, "all", leaves out those that run only when they are named."""
+    require_recent_torch("the detectors")
     usual = [name for name, its in DETECTORS.items() if not (its.large or its.slow)]
     names = ["all"] if names is None else [names] if isinstance(names, str) else names
     chosen = tuple(dict.fromkeys(n for name in names for n in (usual if name == "all" else [name])))
