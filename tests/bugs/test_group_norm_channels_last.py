@@ -1,9 +1,23 @@
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
 from support import DEVICE, assert_like
 
 from bugbook.bugs.group_norm_channels_last.fix import GroupNorm, group_norm
+
+
+def script(module):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
+    return torch.jit.script(module)
+
+
+def trace(norm):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no TorchScript")
+    return torch.jit.trace(norm, torch.ones(2, 4, 8, 8))  # contiguous, unlike what it will get
 
 
 def channels_last(batch, channels, *pixels, seed=0):
@@ -26,6 +40,8 @@ def both_passes(function, x, groups):
         ((2, 4, 8, 16, 16), 1),
         ((1, 4, 300, 300), 2),
         ((2, 1, 64, 64), 1),
+        ((2, 1, 300, 300), 1),
+        ((2, 1, 16, 16, 16), 1),
     ],
 )
 @pytest.mark.parametrize("cropped", [False, True])
@@ -77,3 +93,36 @@ def test_other_calls_and_bad_input_are_as_in_torch():
         (x[0, 0, 0], 1),
     ]:
         assert_like(group_norm, F.group_norm, *args, tolerance=1e-5)
+
+
+def test_a_flat_background_does_not_make_the_sums_drift():
+    x = 0.7 * (channels_last(2, 4, 256, 256) > -2.3)
+    assert (group_norm(x, 1) - F.group_norm(x.double(), 1)).abs().max() < 1e-4
+
+
+def test_one_pixel_of_many_channels():
+    x = 300 + channels_last(2, 4096, 1, 1)
+    assert (group_norm(x, 1) - F.group_norm(x.double(), 1)).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("order", itertools.permutations(range(4)))
+def test_the_result_has_torchs_layout(order):
+    x = channels_last(4, 4, 4, 4).permute(order)
+    for view in (x, x[..., ::2], x[:, :1].expand_as(x)):
+        assert group_norm(view, 2).stride() == F.group_norm(view, 2).stride()
+
+
+@pytest.mark.filterwarnings("ignore")  # that TorchScript is deprecated
+@pytest.mark.parametrize(
+    "convert",
+    [
+        script,
+        torch.fx.symbolic_trace,
+        trace,
+        lambda norm: lambda x: torch.vmap(norm)(x[None])[0],
+    ],
+)
+def test_it_stays_right_when_converted(convert):
+    x = 300 + channels_last(2, 4, 64, 64)
+    result = convert(GroupNorm(2, 4))(x).relu_()
+    assert (result - F.group_norm(x.double(), 2).relu()).abs().max() < 1e-3
