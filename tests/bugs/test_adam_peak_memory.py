@@ -90,14 +90,50 @@ def test_closures_hooks_and_copies():
     assert calls == [1]
 
 
+def test_a_differentiable_step_has_torchs_gradient():
+    def gradient(kind, **options):
+        grad = torch.linspace(1, 2, 16, dtype=torch.float64, requires_grad=True)
+        param = torch.ones_like(grad, requires_grad=True).clone()
+        param.grad = grad.clone()
+        kind([param], lr=0.1, eps=1.0, differentiable=True, **options).step()
+        return torch.autograd.grad(param.sum(), grad)
+
+    torch.testing.assert_close(gradient(fix.Adam, max_bytes=16), gradient(torch.optim.Adam))
+
+
+def test_a_compiled_step():
+    ours, theirs = parameters()[3:], parameters()[3:]
+    optimizer = fix.AdamW(params=ours, lr=0.1, max_bytes=64)
+    optimizer.step = torch.compile(optimizer.step, backend="eager")
+    train(optimizer, ours)
+    train(torch.optim.AdamW(theirs, lr=0.1), theirs)
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_fused_cpu_kernel_is_not_given_strides_that_it_ignores(gaps):
+    def stepped(kind, **options):
+        whole, other = torch.ones(4, 6), torch.ones(3)
+        params = [torch.nn.Parameter(whole[:, :3] if gaps else whole.T), torch.nn.Parameter(other)]
+        optimizer, scaler = kind(params, lr=0.5, eps=1.0, **options), torch.GradScaler("cpu")
+        for _ in range(2):
+            for param in params:
+                param.grad = scaler.scale(torch.arange(float(param.numel())).view(param.shape))
+            scaler.step(optimizer)
+            scaler.update()
+        return whole, other, params[0].grad, optimizer.state_dict()["state"]
+
+    torch.testing.assert_close(
+        stepped(fix.Adam, fused=True, max_bytes=16), stepped(torch.optim.Adam)
+    )
+
+
 def test_bad_input():
     params = parameters()
     with pytest.raises(ValueError, match="max_bytes"):
         fix.Adam(params, max_bytes=0)
     with pytest.raises(ValueError, match="learning rate"):
         fix.AdamW(params, lr=-1)
-    with pytest.raises(ValueError, match="differentiable"):
-        fix.Adam(params, differentiable=True).step()
     params[0].grad = torch.ones_like(params[0]).to_sparse()
     with pytest.raises(RuntimeError, match="sparse"):
         fix.Adam(params).step()

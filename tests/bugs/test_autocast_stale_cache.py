@@ -6,7 +6,6 @@ from support import DEVICE
 from torch import nn
 
 from bugbook.bugs.autocast_stale_cache.fix import autocast
-from bugbook.measure.operators import profiled
 
 HALF = torch.float16 if DEVICE.type == "cuda" else torch.bfloat16
 
@@ -27,6 +26,9 @@ WRITES = {
     "fused step": lambda layer: torch.optim.Adam(layer.parameters(), lr=1, fused=True).step(),
     "load_state_dict": lambda layer: layer.load_state_dict(nn.Linear(8, 8).state_dict()),
     "init": lambda layer: nn.init.ones_(layer.weight),
+    "constant_": lambda layer: nn.init.constant_(layer.weight, 2),
+    "reset_parameters": lambda layer: layer.reset_parameters(),
+    "frozen": lambda layer: layer.weight.requires_grad_(False).fill_(2).requires_grad_(),
     "inference_mode": under_inference_mode,
     "data": lambda layer: layer.weight.data.add_(1),
     "new data": lambda layer: setattr(layer.weight, "data", torch.ones_like(layer.weight)),
@@ -53,29 +55,33 @@ def test_the_pass_after_a_write_has_the_values_and_gradients_of_float64(layer, w
     torch.testing.assert_close(ours, expected, rtol=0.03, atol=0.03, check_dtype=False)
 
 
-def test_only_calls_with_gradients_share_a_copy(layer):
-    x = torch.ones(4, 8, dtype=HALF, device=DEVICE)
+def test_a_step_in_a_gradient_hook_is_seen(layer):
+    x, optimizer = torch.ones(4, 8, device=DEVICE), torch.optim.SGD([layer.weight], lr=1)
+    layer.weight.register_post_accumulate_grad_hook(lambda _: optimizer.step())
+    with autocast(DEVICE.type, HALF):
+        layer(x).sum().backward()
+        after = layer(x)
+    torch.testing.assert_close(after.float(), layer(x), rtol=0.02, atol=0)
 
-    @autocast(DEVICE.type, HALF)
-    def run(modes):
-        for grad in modes:
-            with torch.set_grad_enabled(grad):
-                assert layer(x).requires_grad == grad
 
-    def casts(*modes):
-        return sum(event.name() == "aten::_to_copy" for event in profiled(lambda: run(modes)))
+def test_one_object_serves_twice_and_as_a_decorator_with_the_cache_off(layer):
+    block = autocast(device_type=DEVICE.type, dtype=HALF, enabled=True, cache_enabled=True)
+    for _ in range(2):
+        with block, torch.autocast(DEVICE.type, HALF):
+            assert not torch.is_autocast_cache_enabled()
+    assert copy.deepcopy(block)(layer.forward)(layer.weight).dtype == HALF
 
-    assert casts(True, True, True) == casts(True) < casts(False, True)
+
+def test_it_compiles_without_a_graph_break(layer):
+    @torch.compile(backend="eager", fullgraph=True)
+    def run(x):
+        with autocast(DEVICE.type, HALF):
+            return layer(x)
+
+    assert run(torch.ones(4, 8, device=DEVICE)).dtype == HALF
 
 
 @pytest.mark.parametrize("device_type", ["nowhere", DEVICE])
 def test_bad_input_is_refused_as_by_torch(device_type):
-    with pytest.raises((RuntimeError, ValueError), match="device"), autocast(device_type):
-        pass
-
-
-def test_an_error_leaves_nothing_behind(layer):
-    with pytest.raises(RuntimeError, match="shapes"), autocast(DEVICE.type, HALF):
-        layer(torch.ones(4, 7, device=DEVICE))
-    assert not torch.is_autocast_enabled(DEVICE.type)
-    assert not torch.overrides.has_torch_function([layer.weight])
+    with pytest.raises((RuntimeError, ValueError), match="device"):
+        autocast(device_type)

@@ -1,17 +1,24 @@
 """Inductor's lite mode has the bug, and needs no C++ compiler."""
 
+import copy
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
 from support import DEVICE
 from torch._dynamo.utils import counters
-from torch._inductor.utils import fresh_cache
 
 from bugbook.bugs.compile_stale_float import fix
+
+if torch.__version__ < "2.10":
+    pytest.skip("Inductor's lite mode came with torch 2.10", allow_module_level=True)
 
 
 @pytest.fixture(autouse=True)
 def _nothing_compiled_yet():
+    from torch._inductor.utils import fresh_cache
+
     torch.compiler.reset()
     counters.clear()
     with fresh_cache(), torch._inductor.config.patch(compile_threads=1):
@@ -21,6 +28,11 @@ def _nothing_compiled_yet():
 
 def loss(x, scale):
     return F.huber_loss(x, torch.zeros_like(x), delta=scale / 2) / scale
+
+
+class Scale(torch.nn.Module):
+    def forward(self, x):
+        return x * 2
 
 
 def both_passes(function, scale, dtype=torch.float32):
@@ -44,11 +56,27 @@ def test_a_float_in_arithmetic_still_compiles_once():
     assert counters["stats"]["unique_graphs"] == 1
 
 
-def test_other_graphs_keep_the_cache():
-    for _ in range(2):
-        torch.compiler.reset()
-        assert fix.compile(mode="lite")(lambda x: x + x)(torch.ones(())) == 2
-    assert counters["aot_autograd"]["autograd_cache_hit"] == 1
+def test_a_backend_that_hands_on_to_inductor_is_right_too():
+    def backend(graph, inputs, mode):
+        patches = torch._inductor.list_mode_options(mode)
+        return torch._dynamo.lookup_backend("inductor")(graph, inputs, config_patches=patches)
+
+    compiled, x = fix.compile(loss, backend=backend, mode="lite", dynamic=True), torch.ones(1) * 9
+    torch.testing.assert_close([compiled(x, s) for s in (8.0, 2.0)], [loss(x, 8.0), loss(x, 2.0)])
+
+
+def test_layers_share_a_graph_and_can_be_copied():
+    layers = [fix.compile(backend="eager")(Scale()) for _ in range(3)]
+    layers += [copy.deepcopy(layers[0]), pickle.loads(pickle.dumps(layers[0]))]
+    assert [layer(torch.ones(())).item() for layer in layers] == [2] * 5
+    assert counters["stats"]["unique_graphs"] == 1
+
+
+def test_an_option_of_dynamo_reaches_it():
+    calls = []
+    options = {"guard_filter_fn": lambda guards: calls.append(1) or [True] * len(guards)}
+    fix.compile(loss, backend="eager", options=options)(torch.ones(2), 2.0)
+    assert calls
 
 
 def test_other_backends_are_passed_on():

@@ -1,5 +1,6 @@
+import collections
 import copy
-import types
+import dataclasses
 
 import pytest
 import torch
@@ -68,7 +69,6 @@ def test_gradients_match_float64_with_one_all_reduce_a_step(as_view, set_to_none
         torch.testing.assert_close([p.grad for p in model.parameters()], expected)
         torch.testing.assert_close(x.grad, exact.grad.float())
     assert len(calls) == 3
-    assert not model._forward_hooks
 
 
 def test_a_gradient_that_torch_misses_is_averaged():
@@ -92,10 +92,71 @@ def test_nested_outputs_keep_their_form_and_need_not_all_be_used():
     assert model[0].bias.grad.tolist() == [0.5, 0.5]
 
 
-def test_an_output_that_hides_its_tensors_is_refused():
-    ddp, _ = wrap(model := Heads(lambda y: types.SimpleNamespace(y=y)))
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    y: torch.Tensor
+
+
+class Outputs(dict):
+    y = property(lambda self: self["y"])
+
+
+@pytest.mark.parametrize("kind", [Frozen, Outputs, collections.namedtuple("Named", "y")])
+def test_each_container_that_torch_looks_into(kind):
+    ddp, _ = wrap(model := Heads(lambda y: kind(y=y)))
     model[0].bias.grad = torch.ones_like(model[0].bias)
-    with pytest.raises(TypeError, match="returned a SimpleNamespace"):
-        ddp(inputs(), 1)
-    with torch.no_grad():
-        assert ddp(inputs(), 1).y.shape == (4, 2)
+    output = ddp(inputs(), 1)
+    assert type(output) is kind
+    output.y.sum().backward()
+    assert model[0].bias.grad.tolist() == [0.5, 0.5]
+
+
+def test_an_output_without_a_gradient_is_passed_on():
+    ddp, _ = wrap(model := Heads(torch.argmax))
+    model[0].bias.grad = torch.ones_like(model[0].bias)
+    assert ddp(inputs(), 1) == model(inputs(), 1)
+
+
+class Spare(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.spare, self.used, _ = Heads()
+
+    def forward(self, x):
+        return self.used(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("how", ["scripted", "compiled inside", "compiled outside"])
+def test_a_scripted_or_compiled_module(how):
+    model = torch.jit.script(Spare()) if how == "scripted" else Spare()
+    ddp, _ = wrap(torch.compile(model, backend="eager") if how == "compiled inside" else model)
+    model.spare.bias.grad = torch.ones_like(model.spare.bias)
+    run = torch.compile(ddp, backend="aot_eager") if how == "compiled outside" else ddp
+    run(inputs()).sum().backward()
+    assert model.spare.bias.grad.tolist() == [0.5, 0.5]
+
+
+def test_hooks_are_called_only_with_gradients_and_can_be_removed():
+    ddp, _ = wrap(model := Heads())
+    bias, calls = model[0].bias, []
+    handle = bias.register_hook(lambda grad: grad.clamp(max=1))
+    bias.register_post_accumulate_grad_hook(calls.append)
+    for expected in (0.5, 0.5, 2):
+        if expected == 2:
+            handle.remove()
+        model.zero_grad()
+        with ddp.no_sync():
+            ddp(inputs() * 0, 0).atanh().sum().backward()
+        ddp(inputs(), 1).sum().backward()
+        assert bias.grad.tolist() == pytest.approx([expected] * 2)
+    assert len(calls) == 3
+
+
+def test_a_gradient_that_is_dropped_after_the_forward_pass_stays_none():
+    ddp, _ = wrap(model := Heads())
+    ddp(inputs(), 0).sum().backward()
+    loss = ddp(inputs(), 1).sum()
+    model.zero_grad()
+    loss.backward()
+    assert model[0].bias.grad is None

@@ -1,4 +1,6 @@
 import copy
+import pickle
+import weakref
 
 import pytest
 import torch
@@ -60,6 +62,39 @@ def test_a_gradient_that_a_closure_sets(by_name):
 
     assert (optimizer.step(closure=closure) if by_name else optimizer.step(closure)) == 7.0
     torch.testing.assert_close(weight.detach(), -gradient)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [guard, copy.copy, copy.deepcopy, lambda o: pickle.loads(pickle.dumps(o))]
+)
+def test_a_copy_is_guarded_too(duplicate):
+    weight, gradient = torch.nn.Parameter(torch.zeros(3, 4, device=DEVICE)), random(4, 3).T
+    optimizer = duplicate(duplicate(guard(torch.optim.SGD([weight], lr=1, fused=True))))
+    (own,) = optimizer.param_groups[0]["params"]
+    own.grad = gradient
+    optimizer.step()
+    torch.testing.assert_close(own.detach(), -gradient)
+    assert own.grad is gradient
+    reference = weakref.ref(optimizer)
+    del optimizer
+    assert reference() is None
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_gradient_that_a_later_hook_sets(compiled):
+    weight, gradient = torch.nn.Parameter(torch.zeros(3, 4, device=DEVICE)), random(4, 3).T
+    optimizer = guard(torch.optim.SGD([weight], lr=1, fused=True))
+    optimizer.register_step_pre_hook(lambda *_: setattr(weight, "grad", gradient))
+    torch.compile(optimizer.step, backend="eager", disable=not compiled)()
+    torch.testing.assert_close(weight.detach(), -gradient)
+
+
+def test_a_scaler_leaves_the_gradient_unscaled():
+    weight, gradient = torch.nn.Parameter(torch.zeros(3, 4)), random(4, 3, device="cpu").T
+    optimizer, scaler = guard(torch.optim.SGD([weight], 1, fused=True)), torch.GradScaler("cpu")
+    weight.grad = scaler.scale(gradient)
+    scaler.step(optimizer)
+    torch.testing.assert_close((weight.detach(), weight.grad), (-gradient, gradient))
 
 
 def test_it_copies_nothing_that_matches_and_skips_what_has_no_gradient():

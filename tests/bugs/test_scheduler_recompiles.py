@@ -1,7 +1,7 @@
 import pytest
 import torch
 from support import DEVICE
-from torch.optim import SGD, AdamW, lr_scheduler
+from torch.optim import LBFGS, SGD, AdamW, NAdam, lr_scheduler
 
 from bugbook.bugs.scheduler_recompiles.fix import compile_step
 
@@ -36,7 +36,16 @@ def train(make_optimizer, schedule, make_step):
     return weights, [(group["lr"], group.get("betas")) for group in groups]
 
 
-@pytest.mark.parametrize(("make_optimizer", "schedule"), [(AdamW, one_cycle), (SGD, by_hand)])
+def in_a_hook(optimizer):
+    optimizer.register_step_post_hook(lambda *_: by_hand(optimizer)())
+    return lambda: None
+
+
+@pytest.mark.filterwarnings("error:.*optimizer.step")
+@pytest.mark.parametrize(
+    ("make_optimizer", "schedule"),
+    [(AdamW, one_cycle), (NAdam, one_cycle), (SGD, by_hand), (SGD, in_a_hook)],
+)
 def test_one_graph_gives_the_eager_weights_and_leaves_floats(make_optimizer, schedule):
     graphs = []
 
@@ -49,6 +58,46 @@ def test_one_graph_gives_the_eager_weights_and_leaves_floats(make_optimizer, sch
     torch.testing.assert_close(ours, theirs)
     assert repr(numbers) == repr(expected)
     assert len(graphs) == 1
+
+
+def test_hooks_and_a_closure_run_once_and_see_floats():
+    weight, seen = torch.nn.Parameter(torch.zeros(1)), []
+    optimizer = SGD([weight], lr=0.5)
+    lr_scheduler.StepLR(optimizer, 1)  # which wraps the step
+
+    def note(*_):
+        seen.append(optimizer.param_groups[0]["lr"])
+        weight.grad = torch.ones(1)
+
+    optimizer.register_step_pre_hook(note)
+    optimizer.register_step_post_hook(note)
+    assert compile_step(optimizer, backend="eager")(closure=lambda: note() or 7) == 7
+    assert (repr(seen), weight.item()) == ("[0.5, 0.5, 0.5]", -0.5)
+
+
+def test_the_cache_that_keeps_stale_floats_is_off():
+    weight, caches = torch.nn.Parameter(torch.zeros(1)), []
+    weight.grad = torch.ones(1)
+
+    def backend(graph, inputs):
+        caches.append(getattr(torch._functorch.config, "enable_autograd_cache", False))
+        return graph
+
+    compile_step(SGD([weight]), backend=backend)()
+    assert caches == [False]
+
+
+def test_a_step_that_it_cannot_vouch_for_is_refused():
+    class Decaying(SGD):
+        def step(self):
+            self.param_groups[0]["lr"] /= 2
+
+    weights = [torch.nn.Parameter(torch.ones(2))]
+    patched = SGD(weights)
+    patched.step = lambda: None
+    for optimizer in (Decaying(weights), patched, LBFGS(weights)):
+        with pytest.raises(NotImplementedError, match=type(optimizer).__name__):
+            compile_step(optimizer)
 
 
 def test_bad_input():

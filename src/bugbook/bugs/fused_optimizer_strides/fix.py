@@ -1,5 +1,7 @@
 """Keep a fused optimizer's gradients and state in the layout of their parameters."""
 
+import weakref
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -10,25 +12,40 @@ AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer)
 
 
 def guard(optimizer: AnyOptimizer) -> AnyOptimizer:
-    """Make every step of `optimizer` call `match_strides` first, and return the same optimizer.
+    """Make every step of `optimizer` match the strides first, and return the same optimizer.
 
-    Call it before the first step. It works on any device, and with a closure. Like any hook it
-    survives `load_state_dict`, and not `copy.deepcopy` or pickling of the optimizer itself.
+    Call it before the first step. It works on any device, and with a closure. After the step each
+    `.grad` is the tensor that it was before. A copy or a pickle of the optimizer is guarded too.
     """
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"expected an optimizer, not {type(optimizer).__name__}")
-    optimizer.register_step_pre_hook(_before_step)
+    if "_strides_guard" not in vars(optimizer):
+        hooks = _Hooks()
+        optimizer.register_step_pre_hook(hooks.before)
+        after = optimizer.register_step_post_hook(hooks.after)
+        vars(optimizer)["_optimizer_step_post_hooks"].move_to_end(after.id, last=False)
+        # torch leaves hooks out of a copy. The reference is weak, so that `del` frees the state.
+        reduce = partial(_reduce, weakref.ref(optimizer))
+        vars(optimizer).update(_strides_guard=hooks, __reduce_ex__=reduce)
+        for inner in vars(optimizer).values():  # a wrapper, such as ZeroRedundancyOptimizer
+            if isinstance(inner, Optimizer):
+                guard(inner)
     return optimizer
 
 
 def match_strides(optimizer: Optimizer) -> None:
-    """In fused groups, copy each gradient and state tensor that is not laid out as its parameter.
+    """In fused groups, replace each gradient or state that is not laid out as its parameter.
 
     A parameter with gaps or overlaps raises ValueError, since others may share its memory.
     """
+    _match(optimizer, [])
+
+
+def _match(optimizer: Optimizer, replaced: list[tuple[Tensor, Tensor]]) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"] if group.get("fused") else ():
-            if parameter.grad is None or parameter.grad.is_sparse:
+            grad = parameter.grad
+            if grad is None or grad.is_sparse:
                 continue
             strides = parameter.stride()
             if not (parameter.is_contiguous() or _is_dense(parameter)):
@@ -36,8 +53,9 @@ def match_strides(optimizer: Optimizer) -> None:
                     f"a fused optimizer cannot update a parameter with gaps or overlaps (shape "
                     f"{tuple(parameter.shape)}, strides {strides}). Make it from a clone()."
                 )
-            if parameter.grad.stride() != strides:
-                parameter.grad = _like(parameter, parameter.grad)
+            if grad.stride() != strides:
+                parameter.grad = _like(parameter, grad)
+                replaced.append((parameter, grad))
             state = optimizer.state.get(parameter, {})
             for name, value in state.items():
                 if name != "step" and isinstance(value, Tensor) and value.stride() != strides:
@@ -59,17 +77,44 @@ def _like(parameter: Tensor, value: Tensor) -> Tensor:
     return torch.empty_like(parameter, dtype=value.dtype).copy_(value.detach())
 
 
-def _before_step(
-    optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-    closure = args[1] if len(args) > 1 else kwargs.get("closure")
-    if closure is None:
-        match_strides(optimizer)
-        return None
+class _Hooks:
+    def __init__(self) -> None:
+        self.replaced: list[tuple[Tensor, Tensor]] = []
+        # A compiler is free to choose strides of its own.
+        self.match = torch.compiler.disable(_match)
 
-    def then_match() -> Any:  # the gradients do not exist until the closure has run
-        loss = closure()
-        match_strides(optimizer)
-        return loss
+    def before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.replaced.clear()
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if closure is None and len(optimizer._optimizer_step_pre_hooks) == 1:
+            self.match(optimizer, self.replaced)
+            return None
 
-    return args[:1], {**kwargs, "closure": then_match}
+        def then_match() -> Any:  # the closure, or a later hook, may set the gradients
+            loss = None if closure is None else closure()
+            self.match(optimizer, self.replaced)
+            return loss
+
+        if len(args) > 1:
+            return (args[0], then_match, *args[2:]), kwargs
+        return args, {**kwargs, "closure": then_match}
+
+    def after(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
+        """Put the gradients back, since each may be a view of a buffer that its owner zeroes."""
+        while self.replaced:
+            parameter, grad = self.replaced.pop()
+            if getattr(optimizer, "grad_scale", None) is not None and parameter.grad is not None:
+                grad.detach().copy_(parameter.grad)  # which the kernel has unscaled
+            parameter.grad = grad
+
+
+def _reduce(reference: Any, protocol: int) -> tuple[Any, ...]:
+    state = reference().__getstate__()
+    kept = {name: state[name] for name in state if name not in ("_strides_guard", "__reduce_ex__")}
+    return _guarded_copy, (type(reference()), kept)
+
+
+def _guarded_copy(kind: type[Optimizer], state: dict[str, Any]) -> Optimizer:
+    optimizer = kind.__new__(kind)
+    optimizer.__setstate__(state)
+    return guard(optimizer)
