@@ -1,8 +1,12 @@
+import copy
 import json
+import pickle
+from functools import partial
 
 import pytest
 import torch
 from support import DEVICE
+from torch.autograd import forward_ad
 
 from bugbook.bugs.allocator_hoarding.fix import GrowingTensor
 from bugbook.core import catalog
@@ -60,10 +64,83 @@ def test_bad_input_changes_nothing():
     for bad in (good[:, :1], good[0], good.double(), good.to("meta")):
         with pytest.raises(ValueError, match="like the first"):
             cache.append(bad)
-    with pytest.raises(RuntimeError, match="gradients"):
-        cache.append(good.clone().requires_grad_())
     with pytest.raises(IndexError):
         GrowingTensor(2).append(good)
     with pytest.raises(ValueError, match="capacity"):
         GrowingTensor(capacity=-1)
     assert cache.append(good).shape == (2, 3)
+
+
+class Cat:
+    def __init__(self, dim=0, capacity=0):
+        self.dim, self.parts = dim, []
+
+    def append(self, new):
+        self.parts.append(new)
+        return torch.cat(self.parts, self.dim)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # 2.4's, for any pickled tensor
+@pytest.mark.parametrize(
+    "fork", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+@pytest.mark.parametrize("length", [0, 3])
+def test_a_copy_grows_on_its_own(fork, length):
+    beam = GrowingTensor(capacity=1000)
+    for i in range(length):
+        beam.append(torch.tensor([i]))
+    assert len(pickle.dumps(beam)) < 1000
+    other = fork(beam)
+    a, b = beam.append(torch.tensor([10])), other.append(torch.tensor([20]))
+    assert (a.tolist(), b.tolist()) == ([*range(length), 10], [*range(length), 20])
+
+
+def loss(kind, weight, learned):
+    cache, data = kind(1, capacity=8), torch.arange(3.0).view(3, 1)
+    parts = [data * weight if i in learned else data + i for i in range(4)]
+    return sum((cache.append(part) * weight).sin().sum() for part in parts)
+
+
+def dual(function):
+    def derivative(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x))).tangent
+
+    return derivative
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("learned", [(), (1,), (0, 1, 2, 3)])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: lambda x: torch.autograd.functional.jacobian(f, x),
+        lambda f: lambda x: torch.autograd.functional.hessian(f, x),
+        torch.func.grad,
+        torch.func.jacfwd,
+        torch.func.vmap,
+        dual,
+    ],
+)
+def test_derivatives_are_those_of_cat(transform, learned):
+    weight = torch.tensor([[0.5], [1.0], [2.0]])
+    ours, theirs = (transform(partial(loss, k, learned=learned)) for k in (GrowingTensor, Cat))
+    torch.testing.assert_close(ours(weight), theirs(weight))
+
+
+def test_it_can_leave_inference_mode():
+    cache, one = GrowingTensor(capacity=4), torch.ones(1)
+    with torch.inference_mode():
+        cache.append(one)
+    assert cache.append(one * 2).tolist() == [1, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("grad", [False, True])
+def test_it_compiles(grad):
+    torch.compiler.reset()
+    step = torch.compile(lambda cache, new: cache.append(new) * 2, backend="aot_eager")
+    cache, parts = GrowingTensor(1, capacity=4), torch.arange(10.0).view(2, 5).split(1, 1)
+    with torch.set_grad_enabled(grad):
+        for count, part in enumerate(parts, 1):
+            assert step(cache, part).equal(torch.cat(parts[:count], 1) * 2)

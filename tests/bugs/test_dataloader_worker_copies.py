@@ -59,3 +59,55 @@ def test_a_spawned_worker_gives_the_items():
     items = [{"path": f"{i}.jpg", "boxes": [i] * i} for i in range(5)]
     loader = DataLoader(PackedList(items), None, num_workers=1, multiprocessing_context="spawn")
     assert list(loader) == items
+
+
+class Label(torch.Tensor):
+    pass
+
+
+def tagged(x):
+    x.tag = "kept"
+    return x
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: x,
+        lambda x: x[0],
+        lambda x: x[:0],
+        lambda x: x[::2].expand(3, 2),
+        lambda x: x.view(2, 2).T,
+        lambda x: x.view(torch.uint16),
+        lambda x: x.view(torch.bfloat16)[1::2],
+        lambda x: x.view(torch.complex64).conj(),
+        lambda x: x.to(torch.complex64).conj(),
+        lambda x: x.detach().requires_grad_(),
+        lambda x: x.as_subclass(Label),
+        lambda x: x.to_sparse(),
+        torch.nn.Parameter,
+        tagged,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # 2.4's, for any pickled tensor
+def test_a_view_takes_only_its_own_room(wrap):
+    items = [{"label": wrap(row)} for row in torch.arange(40_000.0).view(-1, 4)[1:4]]
+    packed = PackedList(items)
+    assert len(pickle.dumps(packed)) < 10_000
+    for ours, theirs in zip(packed, items, strict=True):
+        a, b = ours["label"], theirs["label"]
+        assert (type(a), a.dtype, a.shape) == (type(b), b.dtype, b.shape)
+        assert (a.requires_grad, vars(a)) == (b.requires_grad, vars(b))
+        assert a.to_dense().tolist() == b.to_dense().tolist()
+
+
+def test_a_tensor_keeps_its_strides_and_can_grow():
+    image = torch.ones(1, 3, 4, 5).to(memory_format=torch.channels_last)
+    (loaded,) = PackedList([image])
+    assert loaded.stride() == image.stride()
+    assert loaded.resize_(100).shape == image.resize_(100).shape
+
+
+def test_it_compares_as_a_list_does():
+    assert PackedList("ab") == ["a", "b"] == PackedList("ab")
+    assert ["a"] != PackedList("ab") != PackedList("ac")

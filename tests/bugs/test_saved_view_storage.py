@@ -1,5 +1,6 @@
 import io
 import itertools
+import pickle
 from types import SimpleNamespace
 
 import pytest
@@ -27,6 +28,10 @@ def numbers(*shape):
     return torch.arange(float(torch.Size(shape).numel())).view(shape).to(DEVICE)
 
 
+def in_the_file(tensors):
+    return {n for x in tensors for n in x.new_empty(0).set_(x.untyped_storage()).tolist()}
+
+
 def addresses(tensors):
     """For each element in turn, the first that has the same address."""
     first, found = {}, []
@@ -48,6 +53,7 @@ def test_any_views_keep_their_values_and_share_just_what_they_shared(layouts):
     torch.testing.assert_close(loaded, views, rtol=0, atol=0)
     assert addresses(loaded) == addresses(views)
     assert stored(*loaded) < len(base)
+    assert in_the_file(loaded) <= {0, *(n for view in views for n in view.flatten().tolist())}
 
 
 @pytest.mark.parametrize(
@@ -72,7 +78,7 @@ def test_a_state_dict_and_a_whole_module_stay_tied(tmp_path):
     model = nn.Sequential(nn.Embedding(4, 3), nn.Linear(3, 4, bias=False))
     model[0].weight = model[1].weight = nn.Parameter(numbers(100, 3)[10:14])
     save(model.state_dict(), tmp_path / "state.pt")
-    state = torch.load(tmp_path / "state.pt")
+    state = torch.load(tmp_path / "state.pt", weights_only=False)
     torch.testing.assert_close(state, model.state_dict())
     assert state._metadata == model.state_dict()._metadata
     assert stored(*state.values()) == 12
@@ -97,15 +103,72 @@ def test_any_container_and_any_dtype():
     assert loaded.small.float().tolist() == small.float().tolist()
 
 
-def test_what_it_cannot_trim_stays_whole_and_tied():
-    base = torch.arange(20.0).to(torch.complex64)
-    tagged = base[:2]
-    tagged.tag = "kept"
-    for other in (tagged, base[:2].conj()):
-        loaded = round_trip([base[1:3], other])
-        torch.testing.assert_close(loaded, [base[1:3], other])
-        assert stored(*loaded) == 20
-        assert vars(loaded[1]) == vars(other)
+class Features(torch.Tensor):
+    pass
+
+
+def tagged(x):
+    x.tag = "kept"
+    return x
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [tagged, torch.conj, lambda x: x.as_subclass(Features), lambda x: tagged(nn.Parameter(x))],
+)
+def test_any_kind_of_tensor_is_trimmed_and_stays_tied(wrap):
+    base = torch.arange(20.0) * (1 + 1j)
+    views = [base[5:7], wrap(base[4:6])]
+    loaded = round_trip(views, weights_only=False)
+    torch.testing.assert_close(loaded, views)
+    assert stored(*loaded) == 3
+    assert (type(loaded[1]), vars(loaded[1])) == (type(views[1]), vars(views[1]))
+
+
+def test_a_view_in_an_attribute_is_trimmed():
+    base = numbers(50, 20)
+    row = base[1]
+    row.column = base[5:, 0]
+    loaded = round_trip(row, weights_only=False)
+    assert loaded.column.equal(row.column)
+    assert stored(loaded, loaded.column) == 65
+
+
+@pytest.mark.filterwarnings("ignore")  # quantized tensors are deprecated
+def test_a_quantized_view_is_trimmed():
+    column = torch.quantize_per_tensor(numbers(9, 4).cpu(), 0.5, 3, torch.quint8)[:, 1]
+    loaded = round_trip(column)
+    assert loaded.dequantize().equal(column.dequantize())
+    assert loaded.untyped_storage().nbytes() == 9
+
+
+def test_the_gaps_between_overlapping_columns_give_nothing_away():
+    base = numbers(3, 10)
+    loaded = round_trip([base[:, 1:3], base[:, 2:4]])
+    assert in_the_file(loaded) == {0, *base[:, 1:4].flatten().tolist()}
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_torchs_other_arguments(zipped):
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, obj):
+            return (str, ("replaced",)) if isinstance(obj, SimpleNamespace) else NotImplemented
+
+    module, file = SimpleNamespace(**{**vars(pickle), "Pickler": Pickler}), io.BytesIO()
+    obj = [numbers(9, 4)[2], SimpleNamespace()]
+    save(obj, file, module, 4, _use_new_zipfile_serialization=zipped)
+    assert file.getvalue().startswith(b"PK") == zipped
+    row, other = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert (row.tolist(), stored(row), other) == ([8, 9, 10, 11], 4, "replaced")
+
+
+def test_a_storage_that_is_held_stays_whole_and_a_freed_one_stays_freed():
+    base = torch.arange(8, dtype=torch.uint8)
+    assert stored(round_trip([base[:2], base.untyped_storage()], weights_only=False)[0]) == 8
+    view = base[2:4]
+    base.untyped_storage().resize_(0)
+    save(view, io.BytesIO())
+    assert base.untyped_storage().nbytes() == 0
 
 
 def test_sparse_and_meta_tensors():

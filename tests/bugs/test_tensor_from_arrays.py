@@ -47,6 +47,7 @@ def test_every_cast_and_every_pair_of_dtypes(source):
         [A, A + 1],
         ([A, A + 1], (A + 2, A + 3)),
         [A.T, A.T],
+        [[A[:1, None]]],
         [A[::-1, ::2], np.broadcast_to(A[0, :2], (2, 2))],
         [A.astype(">f4")],
         [A, A.tolist()],
@@ -96,3 +97,24 @@ def test_usual_inputs_are_copied_without_torch_tensor(source, dtype, monkeypatch
     array = np.ones(3, source)
     tensor([[array]], dtype=dtype).zero_()
     assert array.all()
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.func.grad,
+        torch.func.vmap,
+        pytest.param(
+            lambda f: torch.jit.trace(f, torch.zeros(3)),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="it was removed"),
+        ),
+        torch.inference_mode(),
+        torch.autocast("cpu"),
+        pytest.param(lambda f: torch.compile(f, backend="aot_eager"), marks=pytest.mark.slow),
+    ],
+)
+def test_under_a_transform(transform):
+    def run(make):
+        return transform(lambda x: (x * make([A[0], np.arange(3)])).sum())(torch.ones(3))
+
+    torch.testing.assert_close(run(tensor), run(torch.tensor))

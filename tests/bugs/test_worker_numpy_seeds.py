@@ -1,5 +1,6 @@
 import random
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -96,3 +97,67 @@ def test_the_search_follows_closures_and_survives_cycles():
 def test_bad_arguments_are_refused_as_by_torch():
     with pytest.raises(ValueError, match="num_workers"):
         fix.DataLoader(Draws(), num_workers=-1)
+
+
+class Shards(torch.utils.data.IterableDataset):
+    def __init__(self, order):
+        self.order = order
+
+    def __iter__(self):
+        worker = torch.utils.data.get_worker_info()
+        return iter(self.order(20)[worker.id :: worker.num_workers])
+
+
+def test_workers_that_may_have_to_shuffle_alike_are_refused():
+    with pytest.raises(NotImplementedError, match="would lose samples"):
+        load(Shards(np.random.default_rng(0).permutation))
+
+
+def test_an_iterable_dataset_without_a_generator_is_loaded_whole():
+    rng = np.random.default_rng(0)
+    drawn = load(Shards(range), epochs=1, collate_fn=lambda index: index + rng.random())
+    assert sorted(drawn.astype(int)) == list(range(20))
+    assert len(set((drawn % 1).round(9))) == 20
+
+
+GLOBAL = np.random.default_rng(0)
+helpers = ModuleType("helpers")
+helpers.rng = random.Random(0)
+
+
+def jitter():
+    return sum(GLOBAL.random() for _ in range(2))
+
+
+class Base(Draws):
+    shared = np.random.default_rng(1)
+
+    def __getitem__(self, index):
+        return jitter(), self.shared.random(), helpers.rng.random()
+
+
+def test_generators_of_a_module_or_a_class_do_not_repeat():
+    drawn = load(type("Derived", (Base,), {})())
+    assert len(np.unique(drawn)) == drawn.size
+
+
+def test_other_ways_to_hold_and_use_one():
+    parent, held = np.random.default_rng(0), np.array([random.Random(0)])
+    modern, cached = np.random.RandomState(np.random.PCG64(0)), np.random.RandomState(0)
+    cached.randn()  # it makes two, and keeps the second
+    draws = [lambda: parent.spawn(1)[0].random(), lambda: held[0].random()]
+    drawn = load(Draws(*draws, modern.rand, cached.randn))
+    assert len(np.unique(drawn)) == drawn.size
+
+
+def test_global_generators_that_the_dataset_holds_are_left_to_torch():
+    ours = partial(torch.rand, (), generator=torch.default_generator)
+    dataset = Draws(np.random.rand, random.random, ours)
+    assert (load(dataset) == load(dataset, torch.utils.data.DataLoader)).all()
+
+
+def test_persistent_workers_need_one_search(monkeypatch):
+    searches = []
+    monkeypatch.setattr(fix, "generators_in", lambda *objects: searches.append(objects) or [])
+    load(Draws(), persistent_workers=True)
+    assert len(searches) == 1

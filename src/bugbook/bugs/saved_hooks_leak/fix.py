@@ -1,18 +1,22 @@
 """Saved-tensor hooks that cannot tie an output to its own grad_fn."""
 
+import gc
 from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import graph
 
 
 class saved_tensors_hooks(graph.saved_tensors_hooks):
     """`torch.autograd.graph.saved_tensors_hooks`, for a `pack_hook` that may keep its argument.
 
-    A tensor with a `grad_fn` reaches `pack_hook` detached: the same storage, but a new object that
-    does not require a gradient. Parameters and other leaves arrive as they are. Gradients of
-    every order are unchanged, because autograd puts the `grad_fn` back when it unpacks.
+    `pack_hook` gets the very tensor that torch would give it. If it returns that tensor or a view
+    of it, alone, in a tuple, or as an item or attribute of its result, a detached one is kept
+    instead. Gradients of every order are unchanged, because autograd puts the `grad_fn` back when
+    it unpacks. A result that holds it in another way, such as a closure, raises
+    `NotImplementedError`.
     """
 
     def __init__(
@@ -32,5 +36,52 @@ class save_on_cpu(graph.save_on_cpu):
 
 
 def detaching(pack_hook: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
-    """`pack_hook`, given no tensor that leads back to the graph."""
-    return lambda tensor: pack_hook(tensor if tensor.is_leaf else tensor.detach())
+    """`pack_hook`, with a result that does not lead back to the graph."""
+
+    def pack(tensor: Tensor) -> Any:
+        if tensor.is_leaf:  # it has no grad_fn to form a cycle
+            return pack_hook(tensor)
+        base = _base(tensor)
+        packed = _detached(pack_hook(tensor), base)
+        if isinstance(packed, Tensor):
+            return packed
+        # The result stands for this tensor alone, so it can be edited. What it refers to cannot.
+        parts = packed if isinstance(packed, (list, dict)) else getattr(packed, "__dict__", None)
+        if isinstance(parts, (list, dict)):
+            for key in range(len(parts)) if isinstance(parts, list) else list(parts):
+                parts[key] = _detached(parts[key], base)
+        if _holds(packed, base):
+            raise NotImplementedError(
+                f"pack_hook returned a {type(packed).__name__} that holds its argument where it "
+                "cannot be detached, which can leak. Have the hook keep tensor.detach()."
+            )
+        return packed
+
+    return pack
+
+
+def _base(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _detached(item: Any, base: Tensor) -> Any:
+    if isinstance(item, Tensor) and _base(item) is base:
+        detached = item.detach()
+        vars(detached).update(vars(item))
+        return detached
+    if type(item) is tuple or (isinstance(item, tuple) and hasattr(item, "_make")):
+        return getattr(item, "_make", tuple)([_detached(part, base) for part in item])
+    return item
+
+
+def _holds(item: Any, base: Tensor, depth: int = 5) -> bool:
+    """Whether a few references lead from `item` to `base`. A full search could cover the model."""
+    if isinstance(item, Tensor):
+        return _base(item) is base
+    if not depth or not gc.is_tracked(item) or isinstance(item, (type, ModuleType, nn.Module)):
+        return False
+    if isinstance(item, FunctionType):  # without its globals
+        parts = [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
+    else:
+        parts = gc.get_referents(item)
+    return any(_holds(part, base, depth - 1) for part in parts)

@@ -24,28 +24,48 @@ def tensor(
     device: torch.device | str | int | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    **options: Any,
 ) -> Tensor:
     """`torch.tensor`, with the same dtype, shape and values, but fast for lists of NumPy arrays.
 
     The fast path takes lists and tuples, nested to any depth, of plain arrays of one shape. Their
     dtypes may differ, and are promoted by torch's rules, not NumPy's. The result is a copy.
-    On the CPU NumPy may own its memory, in which case `resize_` cannot grow it.
+    On the CPU NumPy may own its memory, in which case `resize_` raises if it has to grow.
 
     Everything else goes to `torch.tensor`, at its speed and with its errors. That includes ragged
     lists, and casts that torch checks element by element or refuses, such as of floats to integers.
     """
+    # The compiler would trace NumPy's calls with other rules for dtypes.
+    if _starts_with_an_array(data) and not options and not torch.compiler.is_compiling():
+        result = _joined(data, dtype)
+        if result is not None:
+            result = result.pin_memory() if pin_memory else result
+            result = result.to(torch.empty(0, device=device).device)  # None is the default device
+            return result.requires_grad_() if requires_grad else result
+    if dtype is None and device is None and not (requires_grad or pin_memory or options):
+        return torch.tensor(data)  # parsing the keywords takes as long as a small tensor
+    options.update(requires_grad=requires_grad, pin_memory=pin_memory)
+    return torch.tensor(data, dtype=dtype, device=device, **options)
+
+
+def _starts_with_an_array(data: Any) -> bool:
+    """A first look, so that a long list of numbers is not searched."""
+    depth = 0
+    while type(data) in (list, tuple) and data and depth < _MOST_DIMS:
+        data, depth = data[0], depth + 1
+    return depth > 0 and type(data) is np.ndarray
+
+
+def _joined(data: Any, dtype: torch.dtype | None) -> Tensor | None:
+    """The tensor, on the CPU, or None where NumPy might not give what torch does."""
     arrays, shape = _arrays_in(data)
     sources = list(dict.fromkeys(array.dtype for array in arrays))
-    if sources and all(source in _TO_TORCH for source in sources):
-        target = dtype or _promoted(sources)
-        if target and (carrier := _carrier(sources, target)) is not None:
-            joined = np.array(arrays, dtype=carrier, order="C").reshape(shape)
-            result = torch.from_numpy(joined).to(target)
-            result = result.pin_memory() if pin_memory else result
-            return torch.as_tensor(result, device=device).requires_grad_(requires_grad)
-    return torch.tensor(
-        data, dtype=dtype, device=device, requires_grad=requires_grad, pin_memory=pin_memory
-    )
+    if not sources or any(source not in _TO_TORCH for source in sources):
+        return None
+    target = _promoted(sources) if dtype is None else dtype
+    if target is None or (carrier := _carrier(sources, target)) is None:
+        return None
+    return torch.from_numpy(np.array(arrays, dtype=carrier, order="C").reshape(shape)).to(target)
 
 
 def _arrays_in(data: Any) -> tuple[list[Any], list[int]]:

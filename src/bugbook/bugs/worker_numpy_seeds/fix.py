@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+import logging
 import random
+import sys
 from functools import partial
-from types import FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -17,43 +19,35 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, torch.Generator)
 _ATOMS = {str, bytes, int, float, bool, type(None)}
+_DEAD_ENDS = (ModuleType, FrameType, logging.Logger)  # these lead to the whole program
+_LIBRARIES = {"builtins", "numpy", "torch", *getattr(sys, "stdlib_module_names", ())}
 
 
 class DataLoader(torch.utils.data.DataLoader[T]):
     """`torch.utils.data.DataLoader`, which also reseeds the dataset's generators in each worker.
 
-    Whenever workers start, it looks for NumPy's, Python's and torch's CPU generators among the
-    attributes, containers and closures that `dataset` and `collate_fn` lead to. It does not see one
-    that only a module or a class holds, so keep that as an attribute of the dataset too. Your own
-    `worker_init_fn` runs afterwards. Runs with the same seeds draw the same numbers.
+    Whenever workers start, it looks for NumPy's, Python's and torch's generators in what `dataset`
+    and `collate_fn` hold, and in the globals that their code names. Your own `worker_init_fn` runs
+    afterwards. Runs with the same seeds draw the same numbers.
+
+    An `IterableDataset` that has a generator raises `NotImplementedError`. Its workers may need
+    the same numbers, to shuffle alike before each takes its share.
     """
 
-    def __iter__(self) -> Any:
+    def _get_iterator(self) -> Any:
         if not self.num_workers:
-            return super().__iter__()
+            return super()._get_iterator()
+        find: Callable[[], list[Any]] = partial(_to_reseed, self.dataset, self.collate_fn)
+        if (self.multiprocessing_context or torch.multiprocessing).get_start_method() == "fork":
+            # Search here, since a forked worker would copy each page that it read. It cannot use
+            # a GPU. Any other worker has globals of its own, and so must search for itself.
+            find = [g for g in find() if not _on_a_gpu(g)].copy
         own = self.worker_init_fn
-        self.worker_init_fn = partial(_start, generators_in(self.dataset, self.collate_fn), own)
+        self.worker_init_fn = partial(_start, find, own)
         try:
-            return super().__iter__()
+            return super()._get_iterator()
         finally:
             self.worker_init_fn = own
-
-
-def generators_in(*objects: object) -> list[Any]:
-    """The random generators that these objects hold, at any depth."""
-    found, seen, waiting = [], set(), list(objects)
-    while waiting:
-        item = waiting.pop()
-        if type(item) in _ATOMS or id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, _GENERATORS):
-            found.append(item)
-        elif isinstance(item, FunctionType):  # its globals would lead to the whole program
-            waiting += [*(item.__closure__ or ()), *(item.__defaults__ or ())]
-        elif not isinstance(item, (type, ModuleType)):
-            waiting += gc.get_referents(item)
-    return found
 
 
 def reseed(generator: Any, worker_seed: int) -> None:
@@ -63,20 +57,90 @@ def reseed(generator: Any, worker_seed: int) -> None:
         return int(np.random.SeedSequence([worker_seed, int(draw)]).generate_state(1, np.uint64)[0])
 
     if isinstance(generator, np.random.BitGenerator):  # the state behind a np.random.Generator
-        generator.state = type(generator)(mixed(generator.random_raw())).state
+        # Unlike `state`, this includes the seed that `spawn` draws on.
+        fresh = type(generator)(mixed(generator.random_raw())).__getstate__()
+        generator.__setstate__(fresh)  # type: ignore[attr-defined]
     elif isinstance(generator, np.random.RandomState):
-        generator.seed(divmod(mixed(generator.randint(2**31)), 2**32))
+        kind = getattr(np.random, generator.get_state(legacy=False)["bit_generator"])
+        generator.set_state(kind(mixed(generator.randint(2**31))).state)
     elif isinstance(generator, random.Random):
         generator.seed(mixed(generator.getrandbits(64)))
-    elif generator.device.type == "cpu":
-        generator.manual_seed(mixed(torch.randint(2**62, (), generator=generator)))
+    else:
+        draw = torch.randint(2**62, (), generator=generator, device=generator.device)
+        generator.manual_seed(mixed(draw))
 
 
-def _start(generators: list[Any], own: Callable[[int], None] | None, worker: int) -> None:
+def generators_in(*objects: object) -> list[Any]:
+    """The random generators that these objects lead to, but for those that torch reseeds."""
+    draws: list[Any] = [np.random.rand, random.random]
+    seen = {id(torch.default_generator), *(id(draw.__self__) for draw in draws)}
+    found: list[Any] = []
+    waiting: list[Any] = list(objects)
+    while waiting:
+        kind = type(item := waiting.pop())
+        if kind in _ATOMS or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if kind is tuple or kind is list:
+            if not _ATOMS.issuperset(map(type, item)):
+                waiting += item
+        elif issubclass(kind, _GENERATORS):
+            found.append(item)
+        elif kind is FunctionType:
+            waiting += [item.__closure__, item.__defaults__, item.__kwdefaults__]
+            if not _is_library(item.__globals__.get("__name__")):
+                waiting += _named(item.__globals__, _names_in(item.__code__), set())
+        elif issubclass(kind, type):
+            if not _is_library(item.__module__):
+                waiting += [*vars(item).values(), *item.__bases__]
+        elif kind is np.ndarray:
+            waiting += item.flat if item.dtype == object else ()
+        elif not issubclass(kind, _DEAD_ENDS):
+            waiting += gc.get_referents(item)
+    return found
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(part) for part in code.co_consts if isinstance(part, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _named(scope: dict[str, Any], names: set[str], seen: set[int]) -> list[Any]:
+    """What these names could mean in a module, or in the modules that they name there."""
+    seen.add(id(scope))
+    values = [scope[name] for name in names if name in scope]
+    for inner in [vars(value) for value in values if type(value) is ModuleType]:
+        if id(inner) not in seen and not _is_library(inner.get("__name__")):
+            values += _named(inner, names, seen)
+    return values
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _on_a_gpu(generator: object) -> bool:
+    return isinstance(generator, torch.Generator) and generator.device.type != "cpu"
+
+
+def _to_reseed(dataset: object, collate_fn: object) -> list[Any]:
+    if not isinstance(dataset, torch.utils.data.IterableDataset):
+        return generators_in(dataset, collate_fn)
+    if found := generators_in(dataset):
+        raise NotImplementedError(
+            f"This IterableDataset has a generator ({type(found[0]).__name__}). If its workers "
+            "shuffle with it and take a share each, reseeding it would lose samples. Use torch's "
+            "DataLoader, and draw what should differ between workers from a global generator, "
+            "such as torch.rand or np.random.rand."
+        )
+    return generators_in(collate_fn)
+
+
+def _start(find: Callable[[], list[Any]], own: Callable[[int], None] | None, worker: int) -> None:
     seed = torch.initial_seed()  # new for each worker, each time that workers start
     # The same stream that torch 1.9 and later give to NumPy's global generator.
     np.random.seed(np.random.SeedSequence([worker, seed - worker]).generate_state(4))
-    for generator in generators:
+    for generator in find():
         reseed(generator, seed)
     if own is not None:
         own(worker)
