@@ -3,6 +3,7 @@ import torch
 from support import DEVICE, assert_like
 
 from bugbook.bugs.cdist_cancellation.fix import cdist
+from bugbook.measure.memory import peak_bytes
 
 
 def two_cities(*shape, seed):
@@ -32,19 +33,50 @@ def test_distances_and_gradients_match_float64(shapes):
 def test_a_point_is_at_itself_and_pulls_nothing():
     x = two_cities(40, 3, seed=0)
     ours = cdist(x, x)
-    assert ours.diagonal().max() < 48.8 * torch.finfo().eps
+    assert ours.diagonal().max() == 0
     gradients = (torch.autograd.grad(result.sum(), x) for result in (ours, exact(x, x)))
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("mode", ["use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist"])
+def test_timestamps_and_a_large_column_beside_a_small_one(mode):
+    small = torch.rand(34, 1, generator=torch.Generator().manual_seed(0)).to(DEVICE)
+    for x in (1.7e9 + 60 * small.double(), torch.cat([small * 0 + 1.7e9, small], 1)):
+        torch.testing.assert_close(cdist(x, x, compute_mode=mode), exact(x, x).to(x.dtype))
+
+
 def test_second_derivatives():
-    x, y = two_cities(30, 3, seed=0), two_cities(4, 3, seed=1)
+    x, y = (two_cities(rows, 3, seed=rows).double() for rows in (30, 4))
+    assert torch.autograd.gradgradcheck(cdist, (x, y), fast_mode=True)
 
-    def second(distances):
-        (first,) = torch.autograd.grad(distances(x, y).sum(), x, create_graph=True)
-        return torch.autograd.grad(first.square().sum(), x)
 
-    torch.testing.assert_close(second(cdist), second(exact), rtol=1e-2, atol=0.5)
+def test_under_torch_func_and_compile():
+    x, y = (two_cities(rows, 3, seed=rows).double() for rows in (30, 4))
+    for transform in (
+        lambda f: torch.func.jacrev(f, (0, 1)),  # torch's direct formula gets this wrong
+        lambda f: torch.vmap(torch.func.grad(lambda a, b: f(a[None], b).sum()), (0, None)),
+    ):
+        torch.testing.assert_close(transform(cdist)(x, y), transform(exact)(x, y))
+    compiled = torch.compile(lambda a: cdist(a, a), backend="aot_eager", fullgraph=True)
+    x = x.detach().requires_grad_()
+    gradients = (torch.autograd.grad(result.sum(), x) for result in (compiled(x), exact(x, x)))
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    "shapes", [((0, 3), (4, 3)), ((4, 3), (0, 3)), ((4, 0), (4, 0)), ((0, 4, 3), (4, 3))]
+)
+def test_empty_input_has_zero_gradients(shapes):
+    both = [two_cities(*shape, seed=0) for shape in shapes]
+    gradients = torch.autograd.grad(cdist(*both).sum(), both)
+    torch.testing.assert_close(gradients, tuple(map(torch.zeros_like, both)))
+
+
+def test_the_backward_pass_never_holds_all_the_differences():
+    x, y = (two_cities(128, 256, seed=seed).cpu() for seed in (0, 1))
+    total = cdist(x, y).sum()
+    peak = peak_bytes(lambda: torch.autograd.grad(total, (x, y), retain_graph=True), x.device)
+    assert peak < len(x) * y.nbytes / 3
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

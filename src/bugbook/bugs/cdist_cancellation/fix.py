@@ -1,67 +1,62 @@
-"""A cdist that keeps the fast formula, and lets it cancel in float64."""
+"""A cdist that subtracts before it squares, whatever the number of rows."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 _DEFAULT = "use_mm_for_euclid_dist_if_necessary"
-_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_DIRECT = "donot_use_mm_for_euclid_dist"
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _DEFAULT) -> Tensor:
-    """`torch.cdist`, with distances about as accurate as the points' own coordinates.
+    """`torch.cdist`, by the direct formula in every `compute_mode`.
 
-    Where torch would use a matrix product, this does so in float64, for the gradients too, and
-    a block of rows at a time. Every other call goes to torch, float64 input included.
-    It does not support `torch.func` or forward-mode autograd.
+    With many columns, that is far slower than torch's matrix product.
     """
-    if torch.is_autocast_enabled(x1.device.type):  # which runs cdist in float32
-        x1, x2 = (x.float() if x.dtype in _NARROW else x for x in (x1, x2))
-    if p != 2 or x1.dtype not in _NARROW or not _takes_a_product(x1, x2, compute_mode):
+    if p != 2 or compute_mode not in (_DEFAULT, _DIRECT, "use_mm_for_euclid_dist"):
         return torch.cdist(x1, x2, p, compute_mode)
-    distances: Tensor = _Distances.apply(x1.double(), x2.double())
-    return distances.to(x1.dtype)
-
-
-def _takes_a_product(x1: Tensor, x2: Tensor, mode: str) -> bool:
-    if min(x1.ndim, x2.ndim) < 2 or x1.size(-1) != x2.size(-1) or x1.dtype != x2.dtype:
-        return False  # so that torch raises its own error
-    many = mode == _DEFAULT and max(x1.size(-2), x2.size(-2)) > 25
-    return (many or mode == "use_mm_for_euclid_dist") and min(x1.numel(), x2.numel()) > 0
-
-
-def _blocks(result: Tensor) -> Iterator[slice]:
-    """Runs of rows whose float64 values fit in a CPU's cache, or keep a GPU busy."""
-    rows = result.size(-2)
-    step = max(32, (2**16 if result.is_cpu else 2**22) * rows // result.numel())
-    return (slice(start, start + step) for start in range(0, rows, step))
+    if x1.dtype in _HALVES or x2.dtype in _HALVES:  # the direct kernel has no such dtypes
+        if not x1.is_meta and torch.is_autocast_enabled(x1.device.type):  # it asks for float32
+            x1, x2 = (x.float() if x.dtype in _HALVES else x for x in (x1, x2))
+        elif x1.dtype == x2.dtype:
+            return cdist(x1.float(), x2.float()).to(x1.dtype)
+    # torch.compile refuses a Function that is given the same tensor twice.
+    distances: Tensor = _Distances.apply(x1, x2.view_as(x2))
+    return distances
 
 
 class _Distances(torch.autograd.Function):
+    """The direct formula, without torch's backward pass for it.
+
+    That one is wrong under `torch.func.jacrev`, has no derivative on older releases, and on CUDA
+    holds the differences of all the pairs at once.
+    """
+
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
-        xx, yy = (points.square().sum(-1, keepdim=True) for points in (x, y))
-        left = torch.cat([-2 * x, xx, torch.ones_like(xx)], -1)
-        right = torch.cat([y, torch.ones_like(yy), yy], -1).mT
-        batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-        result = x.new_empty(*batch, x.size(-2), y.size(-2), dtype=torch.float32)
-        for rows in _blocks(result):
-            result[..., rows, :].copy_(left[..., rows, :] @ right).clamp_min_(0).sqrt_()
-        ctx.save_for_backward(x, y, result)
-        return result
+    def forward(x1: Tensor, x2: Tensor) -> Tensor:
+        return torch.cdist(x1, x2, 2.0, _DIRECT)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs, output)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        # Each pair adds grad / distance * (x - y), and nothing where the distance is 0.
-        x, y, result = ctx.saved_tensors
-        x_one, y_one = (torch.nn.functional.pad(points, (0, 1), value=1) for points in (x, y))
-        parts, for_y = [], x.new_zeros(())
-        for rows in _blocks(result):
-            nonzero = torch.threshold(result[..., rows, :], 0, torch.inf)
-            weights = (grad[..., rows, :] / nonzero).double()
-            parts.append(weights @ y_one)  # the column of ones sums the weights
-            for_y = for_y + x_one[..., rows, :].mT @ weights
-        for_x, for_y = torch.cat(parts, -2), for_y.mT
-        return for_x[..., -1:] * x - for_x[..., :-1], for_y[..., -1:] * y - for_y[..., :-1]
+        x1, x2, distances = ctx.saved_tensors
+        # Take as many rows at a time as fit in a CPU's cache, or keep a GPU busy.
+        room = 2**18 if x1.is_cpu and not torch.compiler.is_compiling() else 2**25
+        step = max(1, room * x1.size(-2) // max(1, distances.numel() * x1.size(-1)))
+        columns = x2.mT.contiguous().unsqueeze(-3)
+        for_x1, for_x2 = [], x2.new_zeros(())
+        blocks = (tensor.split(step, -2) for tensor in (x1, distances, grad))
+        for rows, lengths, upstream in zip(*blocks, strict=True):
+            # Each pair pulls along its difference, and not at all where the distance is 0.
+            weights = upstream / torch.threshold(lengths, 0, torch.inf)
+            pulls = (rows.contiguous().unsqueeze(-1) - columns) * weights.unsqueeze(-2)
+            for_x1.append(pulls.sum(-1))
+            for_x2 = for_x2 - pulls.sum(-3)
+        return torch.cat(for_x1, -2).sum_to_size(x1.shape), for_x2.mT.sum_to_size(x2.shape)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from bugbook.bugs.matmul_broadcast_memory.product import Role, product
+from bugbook.bugs.matmul_broadcast_memory.fix import Role, product
 
 
 def role(left_size: int, right_size: int) -> Role:

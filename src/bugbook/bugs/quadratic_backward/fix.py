@@ -1,5 +1,6 @@
 """A recurrent layer over a PackedSequence, with a backward pass that is linear in the length."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
@@ -13,25 +14,22 @@ from torch.overrides import TorchFunctionMode
 State = Sequence[Tensor]  # h, and for an LSTM also c
 Kernel = Callable[..., tuple[Tensor, ...]]
 
+_FEW_STEPS = 32  # up to here, torch's slices cost less than our extra calls
+
 
 def run_packed(
-    rnn: torch.nn.RNNBase, packed: PackedSequence, hx: Any = None
-) -> tuple[PackedSequence, Any]:
-    """`rnn(packed, hx)` for an `nn.LSTM`, `nn.GRU` or `nn.RNN`, without the quadratic backward.
+    rnn: torch.nn.RNNBase, input: PackedSequence | Tensor, hx: Any = None
+) -> tuple[Any, Any]:
+    """`rnn(input, hx)` for an `nn.LSTM`, `nn.GRU` or `nn.RNN`, without the quadratic backward.
 
     The module itself is called, so its options and hooks all apply, and the results are
-    the same up to rounding. Where cuDNN serves the input, the call is left to it.
+    the same up to rounding. The call is left to torch if the input is not packed, is short or
+    is served by cuDNN, or if nothing needs a gradient.
     """
     if not isinstance(rnn, torch.nn.RNNBase):
         raise TypeError(f"expected an nn.LSTM, nn.GRU or nn.RNN, not {type(rnn).__name__}")
-    if not isinstance(packed, PackedSequence):
-        raise TypeError(f"expected a PackedSequence, not {type(packed).__name__}")
-    # nn.LSTM skips these checks for a packed input, and the CPU's dense kernel makes none.
-    rnn.check_input(packed.data, packed.batch_sizes)
-    if hx is not None:
-        rnn.check_forward_args(packed.data, hx, packed.batch_sizes)
     with _InBlocks():
-        output, hidden = rnn(packed, hx)
+        output, hidden = rnn(input) if hx is None else rnn(input, hx)
     return output, hidden
 
 
@@ -42,10 +40,34 @@ class _InBlocks(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         recurrent = func in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
-        packed = recurrent and args[0].ndim == 2
-        if packed and not (args[0].is_cuda and torch.backends.cudnn.is_acceptable(args[0])):
-            return _layers(func, *args)
+        if recurrent and args[0].ndim == 2 and _is_quadratic(*args[:4]):
+            # torch.compile cannot trace these kernels. Asking it not to try would import it.
+            run = torch.compiler.disable(_layers) if "torch._dynamo" in sys.modules else _layers
+            return run(func, *args)
         return func(*args, **(kwargs or {}))
+
+
+def _parts(hx: Tensor | State) -> State:
+    return [hx] if isinstance(hx, Tensor) else hx
+
+
+def _is_quadratic(data: Tensor, batch_sizes: Tensor, hx: Tensor | State, weights: State) -> bool:
+    if not (data.is_cpu or (data.is_cuda and not torch.backends.cudnn.is_acceptable(data))):
+        return False
+    tracked = torch.is_grad_enabled() and any(x.requires_grad for x in (data, *weights))
+    return tracked and len(batch_sizes) > _FEW_STEPS
+
+
+def _check(data: Tensor, batch_sizes: Tensor, hx: Tensor | State, weights: State) -> None:
+    """nn.LSTM skips its checks for a packed input, and the CPU's dense kernel makes none."""
+    if data.shape != (shape := (int(batch_sizes.sum()), weights[0].size(1))):
+        raise RuntimeError(f"expected packed rows by input_size {shape}, not {tuple(data.shape)}")
+    for part, width in zip(_parts(hx), (weights[1].size(1), len(weights[0]) // 4), strict=False):
+        if part.shape[1:] != (shape := (int(batch_sizes[0]), width)):
+            raise RuntimeError(f"expected hidden states of {shape}, not {tuple(part.shape[1:])}")
+    dtypes = {x.dtype for x in (data, *_parts(hx), *weights)}
+    if len(dtypes) > 1 and not torch.is_autocast_enabled(data.device.type):
+        raise RuntimeError(f"the input, the hidden state and the weights mix the dtypes {dtypes}")
 
 
 def _layers(
@@ -61,18 +83,24 @@ def _layers(
     bidirectional: bool,
 ) -> tuple[Tensor, ...]:
     """The packed form of `kernel`, made of calls to its dense form."""
+    _check(data, batch_sizes, hx, weights)
 
     def dense(own: list[Tensor], block: Tensor, state: State) -> tuple[Tensor, ...]:
-        hidden = state if kernel is torch.lstm else state[0]
-        results = kernel(block, hidden, own, bias, 1, 0.0, train, False, False)
-        if kernel is torch.lstm and state[0].shape == state[1].shape:
-            # Autocast narrows what oneDNN's LSTM returns, where the packed form keeps c's dtype.
-            return tuple(result.to(state[1].dtype) for result in results)
-        return results
+        options = own, bias, 1, 0.0, train, False, False
+        if len(state) == 1:
+            return kernel(block, state[0], *options)
+        h, c = state
+        if not (block.is_cpu and h.shape == c.shape and torch.is_autocast_enabled("cpu")):
+            return kernel(block, state, *options)
+        # Autocast makes oneDNN's LSTM fail on many CPUs, and the packed form keeps c's dtype.
+        with torch.autocast("cpu", enabled=False):
+            block, *state = (x.to(own[0].dtype) for x in (block, h, c))
+            return tuple(result.to(c.dtype) for result in kernel(block, state, *options))
 
     shapes = [(len(list(steps)), batch) for batch, steps in groupby(batch_sizes.tolist())]
-    parts = [hx] if isinstance(hx, Tensor) else hx
-    starts = list(zip(*(part.split(1) for part in parts), strict=True))
+    starts = list(zip(*(part.split(1) for part in _parts(hx)), strict=True))
+    if len(starts) != (count := layers * (1 + bidirectional)):
+        raise RuntimeError(f"expected {count} hidden states, not {len(starts)}")
     each = len(weights) // len(starts)
     finals: list[State] = []
     for layer in range(layers):

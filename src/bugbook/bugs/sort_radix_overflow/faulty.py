@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from bugbook.bugs.sort_radix_overflow.radix import radix_sort, running_starts
+from bugbook.bugs.sort_radix_overflow.fix import radix_sort, running_starts
 
 
 def top_byte_starts(counts: list[int]) -> list[int]:
