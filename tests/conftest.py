@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import signal
 
@@ -37,8 +36,8 @@ def _prepare_the_gpu():
 @pytest.fixture
 def kernels(monkeypatch):
     """Send the fixes to their kernels, in Triton's interpreter if need be. Yields the launches."""
-    if importlib.util.find_spec("triton") is None:
-        pytest.skip("Triton is not installed; it comes with torch's CUDA builds")
+    if reason := route.triton_obstacle():
+        pytest.skip(reason)
     from bugbook.ops.plans import Launch
 
     if DEVICE.type == "cpu":

@@ -21,7 +21,7 @@ BUGS = catalog.built_in().all_bugs()
 each_bug = pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.id)
 ROOT = catalog.PACKAGE.parents[1]
 IMPORTS = """
-import sys, numpy, torch
+import sys, numpy.random, torch
 before = set(sys.modules)
 import bugbook.fixes
 print(*set(sys.modules) - before)

@@ -1,14 +1,18 @@
 """When the kernels serve, and when the primitives must."""
 
+import sys
 import sysconfig
+from types import SimpleNamespace
 
 import pytest
 import torch
 from support import DEVICE
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from bugbook.bugs.btrifact_empty_info.fix import lu_factor
 from bugbook.bugs.heaviside_cpu_scalar.fix import heaviside
+from bugbook.bugs.mean_split_reduction.fix import mean
 from bugbook.bugs.permute_negative_dims.fix import permute
 from bugbook.bugs.rsub_wrong_device.fix import rsub
 from bugbook.ops import route
@@ -20,6 +24,7 @@ def obstacle(monkeypatch, tmp_path):
     for variable in ("BUGBOOK_TRITON", "CPATH", "C_INCLUDE_PATH"):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setattr(route.importlib.util, "find_spec", lambda name: True)
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.10.0+git1a2b"))
     monkeypatch.setattr(route.shutil, "which", lambda name: name)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(sysconfig, "get_paths", lambda scheme: {"include": str(tmp_path)})
@@ -37,6 +42,11 @@ def test_the_header_may_be_on_the_compilers_path(obstacle, tmp_path, monkeypatch
     (tmp_path / "elsewhere" / "Python.h").touch()
     monkeypatch.setenv("CPATH", f"{tmp_path / 'missing'}:{tmp_path / 'elsewhere'}")
     assert obstacle() is None
+
+
+def test_an_old_triton_takes_the_primitives(obstacle):
+    sys.modules["triton"].__version__ = "3.0.0"  # torch 2.4's
+    assert obstacle() == "the kernels need Triton 3.6 or later, and this is 3.0.0"
 
 
 class Subclass(torch.Tensor):
@@ -77,11 +87,24 @@ def test_a_constant_inside_a_transform(either_path):
     assert torch.equal(gradient(torch.ones_like(c)), (1 - c) * c.T)
 
 
-def test_the_compiler_gets_the_primitives_in_one_graph(kernels):
-    def work(x):
-        return heaviside(x, x), lu_factor(x).LU, rsub(x, 1)
+def all_five(x):
+    return heaviside(x, x), lu_factor(x).LU, rsub(x, 1), mean(x), permute(x, (-1, 0), copy=True)
 
+
+def test_the_compiler_gets_the_primitives_in_one_graph(kernels):
     x = torch.eye(2, device=DEVICE)
-    got = torch.compile(work, backend="eager", fullgraph=True)(x)
+    got = torch.compile(all_five, backend="eager", fullgraph=True)(x)
     assert kernels == []
-    torch.testing.assert_close(got, work(x))
+    torch.testing.assert_close(got, all_five(x))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "trace",
+    [lambda x: torch.jit.trace(all_five, x, check_trace=False), make_fx(all_five)],
+    ids=["jit", "make_fx"],
+)
+def test_a_trace_holds_all_of_the_work(either_path, trace):
+    traced = trace(torch.eye(2, device=DEVICE))
+    x = torch.tensor([[-1.0, 5.0], [3.0, 0.0]], device=DEVICE)
+    torch.testing.assert_close(traced(x), all_five(x))

@@ -68,6 +68,12 @@ def test_backward_raises_as_in_torch(either_path):
         y.sum().backward()
 
 
+def test_a_detached_result_works_under_a_transform():
+    x, half = torch.tensor([[-2.0, 0.0, 3.0]], device=DEVICE), torch.tensor(0.5, device=DEVICE)
+    gradient = torch.func.grad(lambda t: (t * heaviside(t, half).detach()).sum())
+    assert torch.vmap(gradient)(x).tolist() == [[0, 0.5, 1]]
+
+
 def test_never_calls_heaviside(either_path):
     with OperatorLog() as log:
         heaviside(torch.ones(3, device=DEVICE), torch.tensor(0.5))

@@ -86,6 +86,21 @@ def test_backward_raises(either_path):
         lu.sum().backward()
 
 
+def test_torchs_keywords():
+    regular, singular = torch.eye(2, device=DEVICE), torch.ones(2, 2, device=DEVICE)
+    assert lu_factor(regular, pivot=True, check_errors=True).info == 0
+    with pytest.raises(RuntimeError, match="singular"):
+        lu_factor(singular, check_errors=True)
+    with pytest.raises(NotImplementedError, match="always pivots"):
+        lu_factor(regular, pivot=False)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_vmap():
+    a = torch.randn(3, 4, 4, dtype=torch.float64, device=DEVICE)
+    torch.testing.assert_close(tuple(torch.vmap(lu_factor)(a)), lapack(a))
+
+
 def test_never_calls_an_lu(either_path):
     with OperatorLog() as log:
         lu_factor(torch.eye(3, device=DEVICE))

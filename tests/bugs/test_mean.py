@@ -91,6 +91,54 @@ def test_never_calls_mean(either_path):
     assert "mean" not in log.names
 
 
+def tenths(*shape, dtype=torch.float32):
+    return torch.full(shape, 0.1, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("make", "dim"),
+    [
+        (lambda: torch.ones(1, 2).expand(2**25, 2), None),
+        (lambda: tenths(2**18, 3)[:, :2], None),
+        (lambda: tenths(2**18, 3, 2), (0, 2)),
+        (lambda: tenths(512, 513, 3)[:, 1:, :2], None),
+        (lambda: tenths(2**17, 4).unfold(1, 2, 1), None),
+        (lambda: tenths(1, 3, 1).expand(2**17, 3, 2), None),
+        (lambda: tenths(2**20, 3, dtype=torch.float16)[:, :2], None),
+        (lambda: tenths(2**18, 3, dtype=torch.complex64)[:, :2].conj(), None),
+    ],
+    ids=["stall", "columns", "contiguous", "crop", "windows", "expanded", "half", "complex"],
+)
+def test_many_short_rows_lose_no_digits(make, dim):
+    x = make()
+    for got in (mean(x, dim), split_mean(x, dim), torch.vmap(lambda t: mean(t, dim))(x[None])[0]):
+        torch.testing.assert_close(got, x[(0,) * x.ndim].expand_as(got), rtol=2e-6, atol=0)
+
+
+def test_a_compiled_mean_of_many_short_rows():
+    x = tenths(2**18, 3)[:, :2].requires_grad_()
+    got = torch.compile(mean, backend="aot_eager", fullgraph=True)(x)
+    assert got == x[0, 0]
+    assert torch.equal(*torch.autograd.grad(got, x), torch.full_like(x, 2**-19))
+
+
+@given(
+    call=calls([*FLOATS, torch.int64, torch.bool]),
+    dtype=st.sampled_from([*FLOATS, torch.complex64, torch.int64]),
+)
+def test_any_dtype_of_the_result(either_path, call, dtype):
+    tolerance = tolerance_for(torch.empty(0, dtype=dtype))
+    if dtype.is_complex:
+        call = (call[0].nan_to_num(0, 0, 0), *call[1:])
+    assert_like(mean, torch.mean, *call, dtype=dtype, tolerance=tolerance)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_masked_tensor_counts_only_what_is_unmasked():
+    x = torch.masked.masked_tensor(torch.tensor([1.0, 9.0, 3.0]), torch.tensor([True, False, True]))
+    assert mean(x).get_data() == 2
+
+
 def test_the_limit_is_on_bytes():
     assert fits(torch.empty(2**29, device="meta"))
     assert not fits(torch.empty(2**29 + 1, device="meta"))

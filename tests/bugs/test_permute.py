@@ -71,6 +71,13 @@ def test_vmap(either_path):
     assert torch.equal(torch.vmap(lambda t: copied(t, (-1, 0)))(x), x.mT)
 
 
+def test_the_copy_compiles_with_its_gradient():
+    x = torch.randn(2, 3, device=DEVICE, requires_grad=True)
+    y = torch.compile(copied, backend="aot_eager", fullgraph=True)(x, (-1, -2))
+    assert y.is_contiguous()
+    assert torch.equal(*torch.autograd.grad(y, x, y), x)
+
+
 def test_never_calls_permute(either_path):
     x = torch.ones(2, 3, 4, device=DEVICE, requires_grad=True)
     with OperatorLog() as log:

@@ -57,6 +57,17 @@ def test_memory_order_is_kept(either_path):
     assert rsub(x, 1).stride() == torch.rsub(x, 1).stride()
 
 
+@given(pair=broadcast_pairs([torch.float32]))
+def test_the_result_is_contiguous_where_torchs_is(either_path, pair):
+    ours, theirs = rsub(*pair), torch.rsub(*pair)
+    assert ours.is_contiguous() == theirs.is_contiguous()
+
+
+def test_an_operand_that_is_broadcast_orders_its_own_dims(either_path):
+    x, other = torch.ones(2, 4, 3, device=DEVICE).mT, torch.ones(3, 4, device=DEVICE)
+    assert rsub(x, other).stride() == torch.rsub(x, other).stride() == (12, 4, 1)
+
+
 @pytest.mark.parametrize("other_shape", [(2, 3), (3,), ()])
 def test_gradients(either_path, other_shape):
     x, other = (

@@ -13,11 +13,20 @@ from torch import Tensor
 
 from bugbook.ops.addressing import offsets
 from bugbook.ops.arguments import Operand
-from bugbook.ops.layout import Ints, Layout, blocks, broadcast_strides, coalesce, needs_64_bits
+from bugbook.ops.layout import (
+    Ints,
+    Layout,
+    blocks,
+    broadcast_strides,
+    coalesce,
+    needs_64_bits,
+    result_strides,
+)
 from bugbook.ops.plans import Launch, planned
 
 _WARPS = 8
 _BYTES_PER_THREAD = 16  # one vector load and one vector store
+_strides = planned(result_strides)
 _FLOAT64, _INT64 = struct.Struct("d"), struct.Struct("q")
 
 
@@ -57,15 +66,15 @@ def read(pointer, bits, strides, index, inside, sizes, dtype: tl.constexpr):
 
 
 def empty_result(a: Operand, b: Operand, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Memory for the result, in the order of the first operand that has its shape."""
-    if not isinstance(a, Tensor):
+    """Memory for the result, in the order that torch would choose."""
+    if not (isinstance(a, Tensor) and a.ndim) and isinstance(b, Tensor):
         a, b = b, a
     assert isinstance(a, Tensor)
-    if isinstance(b, Tensor) and b.ndim and b.shape != a.shape:
-        shape = torch.broadcast_tensors(a, b)[0].shape if a.ndim else b.shape
-        if shape not in (a.shape, b.shape):
-            return torch.empty(size=shape, dtype=dtype, device=device)
-        a = a if a.shape == shape else b
+    pair = (a, b) if isinstance(b, Tensor) and b.ndim else (a,)
+    if 0 in a.stride() or a.shape != pair[-1].shape:  # `a` alone does not order the dims
+        shape = torch.broadcast_tensors(*pair)[0].shape
+        strides = _strides(shape, *((t.shape, t.stride()) for t in pair))
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
     if a.dtype is dtype and a.device == device:
         return torch.empty_like(a)  # keywords are slow to parse
     return torch.empty_like(a, dtype=dtype, device=device)

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 def needs_gradient(*operands: object) -> bool:
     for operand in operands:
-        if getattr(operand, "requires_grad", False):
+        if isinstance(operand, Tensor) and operand.requires_grad:
             return torch.is_grad_enabled()
     return False
 
@@ -24,10 +24,15 @@ def without_derivative(name: str, function: Callable[..., Result], *operands: Te
 
 
 class _NoDerivative(torch.autograd.Function):
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, name: str, function: Callable[..., Any], *operands: Tensor) -> Any:
-        ctx.operator = name
+    def forward(name: str, function: Callable[..., Any], *operands: Tensor) -> Any:
         return function(*operands)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.operator = inputs[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:

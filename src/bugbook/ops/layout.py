@@ -35,6 +35,33 @@ def broadcast_strides(sizes: Sequence[int], strides: Sequence[int], ndim: int) -
     return (0,) * (ndim - len(sizes)) + tuple(own)
 
 
+def result_strides(sizes: Sequence[int], *operands: Layout) -> Ints:
+    """The strides that torch gives an elementwise result of these sizes."""
+    strides = []
+    for own_sizes, own_strides in operands:
+        added = len(sizes) - len(own_sizes)
+        dims = zip(own_sizes, sizes[added:], own_strides, strict=True)
+        strides.append([0] * added + [step if own == size else 0 for own, size, step in dims])
+
+    def lies_outside(a: int, b: int) -> bool | None:
+        """The first operand that moves along both dims decides. There may be none."""
+        for steps in strides:
+            if steps[a] and steps[b] and (steps[a] != steps[b] or sizes[a] > sizes[b]):
+                return steps[a] >= steps[b]
+        return None
+
+    order = list(reversed(range(len(sizes))))  # innermost first
+    for moving in range(1, len(order)):
+        for place in reversed(range(moving)):
+            outside = lies_outside(order[place], order[moving])
+            if outside is False:
+                break
+            if outside:
+                order[place], order[moving], moving = order[moving], order[place], place
+    inner = {dim: order[:place] for place, dim in enumerate(order)}
+    return tuple(math.prod(max(sizes[d], 1) for d in inner[dim]) for dim in range(len(sizes)))
+
+
 def last_offset(sizes: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements lie between the first and the farthest, in memory."""
     return sum((size - 1) * step for size, step in zip(sizes, strides, strict=True))

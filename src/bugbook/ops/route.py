@@ -19,6 +19,7 @@ INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.i
 OLD_GPU = "Triton needs compute capability 8.0"
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 _NO_GUARD = nullcontext()
+_MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
 
 
 @cache
@@ -28,14 +29,26 @@ def obstacle(device: torch.device) -> str | None:
         return f"the tensors are on {device}"
     if os.environ.get("BUGBOOK_TRITON") == "0":
         return "BUGBOOK_TRITON is 0"
-    if importlib.util.find_spec("triton") is None:
-        return "Triton is not installed"
+    if torch.version.hip:
+        return "the kernels are written for NVIDIA's GPUs"
+    if reason := triton_obstacle():
+        return reason
     if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
         return "Triton needs a C compiler, and there is none"
     if not _has_python_header():
         return "Triton needs Python.h, and this Python has none"
     if torch.cuda.get_device_capability(device) < (8, 0):
         return OLD_GPU
+    return None
+
+
+def triton_obstacle() -> str | None:
+    """Why the kernels cannot even be imported, or None when they can."""
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is not installed"
+    version = importlib.import_module("triton").__version__  # its distribution has several names
+    if tuple(map(int, version.split(".")[:2])) < (3, 6):
+        return f"the kernels need Triton 3.6 or later, and this is {version}"
     return None
 
 
@@ -48,9 +61,19 @@ def _has_python_header() -> bool:
     return any(os.access(Path(folder, "Python.h"), os.R_OK) for folder in folders)
 
 
+def is_recording() -> bool:
+    """Whether this call is being traced into a graph, which will run on other tensors."""
+    if is_compiling() or torch._C._is_tracing():
+        return True
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
+        and torch._C._get_dispatch_mode(_MAKE_FX) is not None
+    )
+
+
 def kernel_serves(device: torch.device, dtypes: Container[torch.dtype], *operands: object) -> bool:
     if (
-        is_compiling()  # the compiler does better with the primitives
+        is_recording()  # a trace would miss the launch, and the compiler prefers primitives
         or obstacle(device) is not None
         or torch._C._are_functorch_transforms_active()  # which may wrap even a new output
     ):

@@ -8,7 +8,7 @@ from bugbook.bugs.btrifact_empty_info.factor import Factors, factor
 
 def allocate_info(a: Tensor) -> Tensor:
     """One status per matrix: 0, or the 1-based position of the first zero pivot."""
-    return torch.empty(a.shape[:-2], dtype=torch.int32, device=a.device)
+    return a.new_empty(a.shape[:-2], dtype=torch.int32)
 
 
 def lu_factor(a: Tensor) -> Factors:

@@ -1,9 +1,17 @@
-"""A mean that is right however large its input is."""
+"""A mean that divides once, and keeps no float32 running total."""
 
+import torch
 from torch import Tensor
 
 from bugbook.bugs.mean_split_reduction.pieces import Piece
-from bugbook.bugs.mean_split_reduction.reduction import Dims, in_kernel, in_pieces
+from bugbook.bugs.mean_split_reduction.reduction import (
+    Dims,
+    in_kernel,
+    in_pieces,
+    in_runs,
+    reduced_dims,
+    result_dtype,
+)
 from bugbook.ops import route
 from bugbook.ops.layout import INT32_MAX
 
@@ -19,8 +27,21 @@ def split_mean(
     return in_pieces(x, dim, keepdim, limit, finish)
 
 
-def mean(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def mean(
+    x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Tensor:
     """The mean over `dim`, or over everything, like `torch.mean`."""
-    if isinstance(x, Tensor) and route.kernel_serves(x.device, route.FLOATS, x):
-        return in_kernel(x, dim, keepdim)
-    return split_mean(x, dim, keepdim)
+    dtype, dims = result_dtype(x, dtype), reduced_dims(x, dim, keepdim)
+    if dtype is x.dtype and route.kernel_serves(x.device, route.FLOATS, x):
+        return in_kernel(x, dims, keepdim)
+    if route.is_recording() or _has_its_own_mean(x):
+        # The strides that the sum will meet are unknown here, so make its total wide instead.
+        wide = torch.promote_types(dtype, torch.float64) if x.is_cpu else dtype
+        return x.mean(dims, keepdim, dtype=wide).to(dtype)
+    return in_runs(x, dims, keepdim, dtype)
+
+
+def _has_its_own_mean(x: Tensor) -> bool:
+    """A masked or nested tensor does not divide by the product of its sizes."""
+    wraps_others = type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return wraps_others or x.is_nested or x.layout is not torch.strided

@@ -24,8 +24,9 @@ def permuted(x: Tensor, dims: Sequence[int], copy: bool, invert: Invert) -> Tens
         raise RuntimeError(f"{len(dims)} dims were given for a tensor that has {x.ndim}")
     if not copy:
         return view(x, dims)
-    if not needs_gradient(x) and route.kernel_serves(x.device, _KERNEL_DTYPES, x):
-        return _launch(x, dims)  # an autograd Function would take longer than the launch
+    # An autograd Function takes longer than a launch, and a graph cannot hold its C vector.
+    if not needs_gradient(x) or route.is_recording():
+        return _copy(x, dims)
     result: Tensor = _PermutedCopy.apply(x, tuple(dims), invert)
     return result
 
@@ -40,8 +41,10 @@ def view(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.transpose(0, 0) if result is x else result  # a view even then, never x itself
 
 
-def _launch(x: Tensor, dims: Sequence[int]) -> Tensor:
-    return _kernel()(x, tuple(wrap_distinct_dims(dims, x.ndim)))
+def _copy(x: Tensor, dims: Sequence[int]) -> Tensor:
+    if route.kernel_serves(x.device, _KERNEL_DTYPES, x):
+        return _kernel()(x, tuple(wrap_distinct_dims(dims, x.ndim)))
+    return view(x, dims).clone(memory_format=torch.contiguous_format)
 
 
 @cache  # an import statement takes time on every call
@@ -56,9 +59,7 @@ class _PermutedCopy(torch.autograd.Function):
 
     @staticmethod
     def forward(x: Tensor, dims: Sequence[int], invert: Invert) -> Tensor:
-        if route.kernel_serves(x.device, _KERNEL_DTYPES, x):
-            return _launch(x, dims)
-        return view(x, dims).clone(memory_format=torch.contiguous_format)
+        return _copy(x, dims)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
