@@ -197,3 +197,11 @@ def test_a_second_derivative_under_autocast():
     x, mask = randn(2, 1, 2, 3, 8), randn(3, 3).detach()
     both = (penalty(partial(cast, f), x) for f in (attend, fallback))
     torch.testing.assert_close(*both, rtol=0.1, atol=0.1)
+
+
+def test_a_compiled_call_takes_a_smaller_last_batch():
+    torch.compiler.reset()
+    compiled = torch.compile(fix.scaled_dot_product_attention, backend="eager")
+    for samples in (6, 3):
+        x = torch.randn(samples, 2, 2, 5, 8)
+        torch.testing.assert_close(compiled(x, x, x), F.scaled_dot_product_attention(x, x, x))

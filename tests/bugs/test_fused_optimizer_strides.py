@@ -119,3 +119,15 @@ def test_bad_input_is_refused_before_anything_is_written():
     guard(torch.optim.Adam([weight])).step()  # the loop follows any strides
     with pytest.raises(TypeError, match="optimizer"):
         guard(torch.optim.Adam)
+
+
+def test_a_skipped_first_step_leaves_no_momentum():
+    weight, scaler = torch.nn.Parameter(torch.ones(64)), torch.amp.GradScaler("cpu")
+    optimizer = guard(torch.optim.SGD([weight], lr=0.1, momentum=0.9, fused=True))
+    for slope in (torch.inf, 1.0):
+        assert "momentum_buffer" not in optimizer.state[weight]
+        optimizer.zero_grad()
+        scaler.scale((weight * slope).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    torch.testing.assert_close(weight.detach(), torch.full((64,), 0.9))

@@ -96,3 +96,14 @@ def test_it_compiles(inside):
 def test_a_hook_that_is_not_callable_is_refused():
     with pytest.raises(TypeError, match="callable"):
         saved_tensors_hooks(None, lambda t: t)
+
+
+def test_a_hook_that_keeps_its_argument_in_a_list_is_refused():
+    def run(keep):
+        kept = []
+        with saved_tensors_hooks(lambda t: kept.append(keep(t)), lambda _: kept[-1]):
+            torch.ones(2, requires_grad=True).tanh().sum().backward()
+
+    run(torch.Tensor.detach)
+    with pytest.raises(NotImplementedError, match="can leak"):
+        run(lambda t: t)

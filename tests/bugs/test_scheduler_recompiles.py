@@ -109,3 +109,14 @@ def test_bad_input():
     with pytest.raises(RuntimeError, match="lr as a Tensor"):
         compile_step(optimizer, backend="eager")()
     assert repr(optimizer.param_groups[0]["lr"]) == "0.5"
+
+
+def test_sgd_with_momentum_and_two_groups():
+    torch.compiler.reset()
+    weights = [torch.nn.Parameter(torch.ones(3)) for _ in range(2)]
+    optimizer = torch.optim.SGD([{"params": [weight]} for weight in weights], lr=0.1, momentum=0.5)
+    step = compile_step(optimizer, backend="aot_eager")
+    sum(weights).sum().backward()
+    for _ in range(2):
+        step()
+    torch.testing.assert_close(torch.cat(weights).detach(), torch.full((6,), 0.75))

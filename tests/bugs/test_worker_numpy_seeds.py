@@ -161,3 +161,23 @@ def test_persistent_workers_need_one_search(monkeypatch):
     monkeypatch.setattr(fix, "generators_in", lambda *objects: searches.append(objects) or [])
     load(Draws(), persistent_workers=True)
     assert len(searches) == 1
+
+
+class SplitOnFirstUse:
+    def __init__(self):
+        self.rng, self.order = np.random.default_rng(0), None
+
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        if self.order is None:
+            self.order = self.rng.permutation(20).tolist()
+        return self.order[index], self.rng.random()
+
+
+def test_a_split_that_is_made_on_first_use_is_the_same_in_every_worker():
+    options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork"}
+    samples, noise = zip(*fix.DataLoader(SplitOnFirstUse(), **options), strict=True)
+    assert list(samples) == np.random.default_rng(0).permutation(20)[:16].tolist()
+    assert len(set(noise)) == 16

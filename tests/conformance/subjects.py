@@ -65,7 +65,7 @@ def map_floats(function, value):
 def loss_of(result):
     """Every element gets another weight, so that a misplaced gradient shows."""
     weighted = (y * torch.arange(y.numel()).view(y.shape).cos() for y in floats_in(result))
-    return sum(y.sin().sum() for y in weighted)
+    return sum(y.asinh().sum() for y in weighted)
 
 
 def gradients(loss, inputs, **options):

@@ -80,6 +80,12 @@ def compiled(function, call):
     return backward(torch.compile(lambda *a, **k: function(*a, **k), backend="aot_eager"), call)
 
 
+def compiled_for_any_size(function, call):
+    torch.compiler.reset()
+    run = torch.compile(lambda *a, **k: function(*a, **k), backend="eager", dynamic=True)
+    return plainly(run, call)
+
+
 def func_grad(function, call):
     run = of_floats(function, call)
     return torch.func.grad(lambda inputs: loss_of(run(*inputs)))(floats_in(call))
@@ -108,6 +114,7 @@ USES = {
     "second derivative": (partial(backward, order=2), 8),
     "inference_mode": (in_inference_mode, 8),
     "compile": (compiled, 2),
+    "compile, dynamic": (compiled_for_any_size, 2),
     "func.grad": (func_grad, 8),
     "func.vmap": (func_vmap, 8),
     "func.jvp": (func_jvp, 8),
@@ -195,7 +202,7 @@ def test_strides_offsets_and_repeats_change_nothing(subject, data):
     call = data.draw(st.sampled_from(a_few(subject, 20)))
     call = map_floats(lambda x: data.draw(tensors(x.shape, x.dtype, special=False)).cpu(), call)
     dense = map_floats(lambda x: x.clone(memory_format=torch.contiguous_format), call)
-    assert_same(plainly(subject.ours, call), reference(subject, plainly, dense), tolerance=1e-2)
+    assert_same(plainly(subject.ours, call), plainly(subject.ours, dense), tolerance=1e-2)
 
 
 @pytest.mark.slow

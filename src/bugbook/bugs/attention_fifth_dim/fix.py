@@ -185,7 +185,8 @@ def two_groups(batch: tuple[int, ...], mask: tuple[int, ...]) -> tuple[list[int]
     The mask must vary along all of a group or none of it, or merging would repeat the mask.
     """
     dims = [dim for dim, size in enumerate(batch) if size > 1]
-    inner = [dim for dim in dims if (mask[dim] == 1) == (mask[dims[-1]] == 1)]
+    shared = [dim for dim in dims if mask[dim] == 1]
+    inner = [dim for dim in dims if (dim in shared) == (dims[-1] in shared)]
     if inner == dims:
         inner = dims[-1:]
     return [dim for dim in range(len(batch)) if dim not in inner], inner

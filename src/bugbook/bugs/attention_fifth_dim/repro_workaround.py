@@ -12,7 +12,7 @@ def attend(query, key, value, *, dropout_p=0.0, is_causal=False, scale=None):
     output = torch.nn.functional.scaled_dot_product_attention(
         q, k, v, dropout_p=dropout_p, is_causal=is_causal, scale=scale
     )
-    return output.reshape(*query.shape[:-1], -1).contiguous()
+    return output.reshape(*query.shape[:-1], value.size(-1)).contiguous()
 
 
 # --- The repro, with it, for three, five and six dims

@@ -4,8 +4,8 @@ import torch
 
 
 # --- The workaround
-def autocast(device_type, **options):  # in place of torch.autocast
-    return torch.autocast(device_type, cache_enabled=False, **options)
+def autocast(*args, **options):  # in place of torch.autocast
+    return torch.autocast(*args, cache_enabled=False, **options)
 
 
 # --- The repro, with it

@@ -22,6 +22,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _DEFAULT) 
             x1, x2 = (x.float() if x.dtype in _HALVES else x for x in (x1, x2))
         elif x1.dtype == x2.dtype:
             return cdist(x1.float(), x2.float()).to(x1.dtype)
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return torch.cdist(x1, x2, 2.0, _DIRECT)  # a trace with a Function cannot be saved
     # torch.compile refuses a Function that is given the same tensor twice.
     distances: Tensor = _Distances.apply(x1, x2.view_as(x2))
     return distances

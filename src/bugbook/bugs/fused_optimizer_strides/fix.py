@@ -80,11 +80,13 @@ def _like(parameter: Tensor, value: Tensor) -> Tensor:
 class _Hooks:
     def __init__(self) -> None:
         self.replaced: list[tuple[Tensor, Tensor]] = []
+        self.unstarted: list[Tensor] = []
         # A compiler is free to choose strides of its own.
         self.match = torch.compiler.disable(_match)
 
     def before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.replaced.clear()
+        self.unstarted = _without_momentum(optimizer) if hasattr(optimizer, "found_inf") else []
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if closure is None and len(optimizer._optimizer_step_pre_hooks) == 1:
             self.match(optimizer, self.replaced)
@@ -106,6 +108,16 @@ class _Hooks:
             if getattr(optimizer, "grad_scale", None) is not None and parameter.grad is not None:
                 grad.detach().copy_(parameter.grad)  # which the kernel has unscaled
             parameter.grad = grad
+        # When GradScaler skips fused SGD's first step, the new momentum is uninitialised memory.
+        if self.unstarted and vars(optimizer)["found_inf"]:
+            for parameter in self.unstarted:
+                optimizer.state[parameter].pop("momentum_buffer", None)
+
+
+def _without_momentum(optimizer: Optimizer) -> list[Tensor]:
+    groups = (group for group in optimizer.param_groups if group.get("momentum"))
+    stepped = (p for group in groups for p in group["params"] if p.grad is not None)
+    return [p for p in stepped if optimizer.state.get(p, {}).get("momentum_buffer") is None]
 
 
 def _reduce(reference: Any, protocol: int) -> tuple[Any, ...]:

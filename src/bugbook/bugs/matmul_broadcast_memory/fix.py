@@ -13,7 +13,8 @@ ChooseRole = Callable[[int, int], Role]
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.matmul`, in memory near that of its operands and its result."""
-    if not _worth_regrouping(input, other):
+    # A trace would keep the grouping that suits these shapes.
+    if torch.jit.is_tracing() or not _worth_regrouping(input, other):  # type: ignore[attr-defined]
         return torch.matmul(input, other, out=out)
     result = product(input, other, role).contiguous()
     if out is None:
@@ -59,20 +60,27 @@ def product(a: Tensor, b: Tensor, role: ChooseRole) -> Tensor:
         return product(a[None], b, role).squeeze(-2 if b.ndim > 1 else -1)
     if b.ndim == 1:
         return product(a, b[:, None], role).squeeze(-1)
+    left, right, order = operands_for_bmm(a, b, role)
+    batch = torch.broadcast_tensors(a[..., :0, :0], b[..., :0, :0])[0].shape[:-2]
+    shape = [*batch, a.size(-2), b.size(-1)]
+    result = left.squeeze(0) @ right.squeeze(0)  # mm for a stack of one, and otherwise bmm
+    back = [order.index(d) for d in range(len(order))]
+    return result.view([shape[d] for d in order]).permute(back)
+
+
+def operands_for_bmm(a: Tensor, b: Tensor, role: ChooseRole) -> tuple[Tensor, Tensor, list[int]]:
+    """Two stacks of matrices, and the order in which their product has the result's dims."""
     rank = max(a.ndim, b.ndim)
     a, b = (x[(None,) * (rank - x.ndim)] for x in (a, b))
     roles = [role(a.size(d), b.size(d)) for d in range(rank - 2)]
     batch, rows, columns = (
         [d for d, its in enumerate(roles) if its == name] for name in ("batch", "rows", "columns")
     )
-    shape = [b.size(d) if a.size(d) == 1 else a.size(d) for d in range(rank - 2)]
-    shape += [a.size(-2), b.size(-1)]
-    a, b = (x.expand([shape[d] if d in batch else -1 for d in range(rank)]) for x in (a, b))
+    sizes = [b.size(d) if a.size(d) == 1 else a.size(d) for d in range(rank)]
+    a, b = (x.expand([sizes[d] if d in batch else -1 for d in range(rank)]) for x in (a, b))
     left = _merged(a, batch, [*rows, *columns, rank - 2], [rank - 1])
     right = _merged(b, batch, [rank - 2], [*rows, *columns, rank - 1])
-    result = left.squeeze(0) @ right.squeeze(0)  # mm for a stack of one, and otherwise bmm
-    order = [*batch, *rows, rank - 2, *columns, rank - 1]
-    return result.view([shape[d] for d in order]).permute([order.index(d) for d in range(rank)])
+    return left, right, [*batch, *rows, rank - 2, *columns, rank - 1]
 
 
 def _merged(x: Tensor, *groups: Sequence[int]) -> Tensor:

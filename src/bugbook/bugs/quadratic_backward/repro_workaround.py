@@ -13,6 +13,7 @@ def steps_of(x):  # once, before a loop that would take x[t]
 
 def run_padded(rnn, padded, lengths):  # in place of packing, running and unpacking
     assert not rnn.bidirectional
+    assert min(lengths) > 0
     output = rnn(padded)[0].movedim(int(rnn.batch_first), 1)
     ends = torch.as_tensor(lengths, device=output.device) - 1
     last = output[torch.arange(len(ends)), ends]  # the top layer's final h

@@ -1,6 +1,7 @@
 """Saved-tensor hooks that cannot tie an output to its own grad_fn."""
 
 import gc
+import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
@@ -16,7 +17,7 @@ class saved_tensors_hooks(graph.saved_tensors_hooks):
     of it, alone, in a tuple, or as an item or attribute of its result, a detached one is kept
     instead. Gradients of every order are unchanged, because autograd puts the `grad_fn` back when
     it unpacks. A result that holds it in another way, such as a closure, raises
-    `NotImplementedError`.
+    `NotImplementedError`. So does a hook that keeps it where `unpack_hook` will look it up.
     """
 
     def __init__(
@@ -24,7 +25,7 @@ class saved_tensors_hooks(graph.saved_tensors_hooks):
     ) -> None:
         if not (callable(pack_hook) and callable(unpack_hook)):
             raise TypeError("pack_hook and unpack_hook must both be callable")
-        super().__init__(detaching(pack_hook), unpack_hook)
+        super().__init__(detaching(pack_hook, unpack_hook), unpack_hook)
 
 
 class save_on_cpu(graph.save_on_cpu):
@@ -32,28 +33,28 @@ class save_on_cpu(graph.save_on_cpu):
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
         super().__init__(pin_memory, device_type)
-        self.pack_hook = detaching(self.pack_hook)
+        self.pack_hook = detaching(self.pack_hook, self.unpack_hook)
 
 
-def detaching(pack_hook: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+def detaching(pack_hook: Callable[[Tensor], Any], unpack_hook: object) -> Callable[[Tensor], Any]:
     """`pack_hook`, with a result that does not lead back to the graph."""
 
     def pack(tensor: Tensor) -> Any:
         if tensor.is_leaf:  # it has no grad_fn to form a cycle
             return pack_hook(tensor)
-        base = _base(tensor)
+        base, references = _base(tensor), sys.getrefcount(tensor)
         packed = _detached(pack_hook(tensor), base)
-        if isinstance(packed, Tensor):
-            return packed
-        # The result stands for this tensor alone, so it can be edited. What it refers to cannot.
-        parts = packed if isinstance(packed, (list, dict)) else getattr(packed, "__dict__", None)
-        if isinstance(parts, (list, dict)):
-            for key in range(len(parts)) if isinstance(parts, list) else list(parts):
-                parts[key] = _detached(parts[key], base)
-        if _holds(packed, base):
+        if not isinstance(packed, Tensor):
+            # The result stands for this tensor alone, so it can be edited.
+            parts = packed if isinstance(packed, (list, dict)) else getattr(packed, "__dict__", [])
+            if isinstance(parts, (list, dict)):
+                for key in range(len(parts)) if isinstance(parts, list) else list(parts):
+                    parts[key] = _detached(parts[key], base)
+        kept_aside = sys.getrefcount(tensor) > references and _holds(unpack_hook, base)
+        if kept_aside or (not isinstance(packed, Tensor) and _holds(packed, base)):
             raise NotImplementedError(
-                f"pack_hook returned a {type(packed).__name__} that holds its argument where it "
-                "cannot be detached, which can leak. Have the hook keep tensor.detach()."
+                "pack_hook holds its argument where it cannot be detached, which can leak. "
+                "Have the hook keep tensor.detach()."
             )
         return packed
 

@@ -50,6 +50,10 @@ def compile_step(optimizer: Optimizer, **options: Any) -> Callable[..., Any]:
     def update(_: Optimizer, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        vars(optimizer)["_opt_called"] = True  # or a scheduler warns that it was stepped first
+        if _starts_a_momentum(optimizer):  # which Dynamo cannot trace for several groups
+            bare_step(optimizer)
+            return loss
         groups = optimizer.param_groups
         numbers = [{name: g[name] for name in g.keys() & {"lr", "betas"}} for g in groups]
         try:
@@ -60,10 +64,18 @@ def compile_step(optimizer: Optimizer, **options: Any) -> Callable[..., Any]:
         finally:
             for group, own in zip(groups, numbers, strict=True):
                 group.update(own)
-        vars(optimizer)["_opt_called"] = True  # or a scheduler warns that it was stepped first
         return loss
 
     return partial(Optimizer.profile_hook_step(update), optimizer)
+
+
+def _starts_a_momentum(optimizer: Optimizer) -> bool:
+    return isinstance(optimizer, torch.optim.SGD) and any(
+        p.grad is not None and optimizer.state.get(p, {}).get("momentum_buffer") is None
+        for group in optimizer.param_groups
+        if group["momentum"]
+        for p in group["params"]
+    )
 
 
 def _beta_dtype(params: list[Tensor]) -> torch.dtype | None:

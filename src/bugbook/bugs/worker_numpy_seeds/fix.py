@@ -1,4 +1,4 @@
-"""A DataLoader whose workers never repeat each other's random numbers."""
+"""A DataLoader whose workers do not repeat the draws of the dataset's generators."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import gc
 import logging
 import random
 import sys
+from contextlib import suppress
 from functools import partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -29,6 +30,9 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     Whenever workers start, it looks for NumPy's, Python's and torch's generators in what `dataset`
     and `collate_fn` hold, and in the globals that their code names. Your own `worker_init_fn` runs
     afterwards. Runs with the same seeds draw the same numbers.
+
+    If it finds one, each worker first reads sample 0, so that whatever the dataset sets up on first
+    use is the same in all of them. A generator that is only made then is not found.
 
     An `IterableDataset` that has a generator raises `NotImplementedError`. Its workers may need
     the same numbers, to shuffle alike before each takes its share.
@@ -140,7 +144,12 @@ def _start(find: Callable[[], list[Any]], own: Callable[[int], None] | None, wor
     seed = torch.initial_seed()  # new for each worker, each time that workers start
     # The same stream that torch 1.9 and later give to NumPy's global generator.
     np.random.seed(np.random.SeedSequence([worker, seed - worker]).generate_state(4))
-    for generator in find():
+    if generators := find():
+        # A shuffle or a split that is made on first use must come out alike in every worker.
+        dataset: Any = getattr(torch.utils.data.get_worker_info(), "dataset", None)
+        with suppress(Exception):  # its keys need not be numbers
+            dataset[0]
+    for generator in generators:
         reseed(generator, seed)
     if own is not None:
         own(worker)
