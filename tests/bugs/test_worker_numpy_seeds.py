@@ -1,5 +1,5 @@
 import random
-from functools import partial
+from functools import cached_property, partial
 from types import ModuleType
 
 import numpy as np
@@ -163,21 +163,22 @@ def test_persistent_workers_need_one_search(monkeypatch):
     assert len(searches) == 1
 
 
-class SplitOnFirstUse:
+class SplitOnFirstUse(torch.utils.data.Dataset):
     def __init__(self):
-        self.rng, self.order = np.random.default_rng(0), None
+        self.rng = np.random.default_rng(0)
+
+    @cached_property
+    def order(self):
+        return self.rng.permutation(20).tolist()
 
     def __len__(self):
         return 16
 
     def __getitem__(self, index):
-        if self.order is None:
-            self.order = self.rng.permutation(20).tolist()
-        return self.order[index], self.rng.random()
+        return self.order[index]
 
 
-def test_a_split_that_is_made_on_first_use_is_the_same_in_every_worker():
-    options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork"}
-    samples, noise = zip(*fix.DataLoader(SplitOnFirstUse(), **options), strict=True)
-    assert list(samples) == np.random.default_rng(0).permutation(20)[:16].tolist()
-    assert len(set(noise)) == 16
+@pytest.mark.parametrize("dataset", [SplitOnFirstUse(), SplitOnFirstUse() + SplitOnFirstUse()])
+def test_a_shuffle_that_the_workers_must_agree_on_is_refused(dataset):
+    with pytest.raises(NotImplementedError, match="would lose samples"):
+        iter(fix.DataLoader(dataset, num_workers=2, multiprocessing_context="fork"))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import logging
 import random
 import sys
-from contextlib import suppress
 from functools import partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,12 +15,13 @@ import numpy as np
 import torch
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
 T = TypeVar("T")
 _GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, torch.Generator)
 _ATOMS = {str, bytes, int, float, bool, type(None)}
 _DEAD_ENDS = (ModuleType, FrameType, logging.Logger)  # these lead to the whole program
+_SHUFFLES = {"shuffle", "permutation", "permuted", "randperm"}
 _LIBRARIES = {"builtins", "numpy", "torch", *getattr(sys, "stdlib_module_names", ())}
 
 
@@ -31,11 +32,9 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     and `collate_fn` hold, and in the globals that their code names. Your own `worker_init_fn` runs
     afterwards. Runs with the same seeds draw the same numbers.
 
-    If it finds one, each worker first reads sample 0, so that whatever the dataset sets up on first
-    use is the same in all of them. A generator that is only made then is not found.
-
     An `IterableDataset` that has a generator raises `NotImplementedError`. Its workers may need
-    the same numbers, to shuffle alike before each takes its share.
+    the same numbers, to shuffle alike before each takes its share. So does a map-style dataset
+    whose `__getitem__` shuffles. A generator that is only made in the worker is not found.
     """
 
     def _get_iterator(self) -> Any:
@@ -76,9 +75,13 @@ def reseed(generator: Any, worker_seed: int) -> None:
 
 def generators_in(*objects: object) -> list[Any]:
     """The random generators that these objects lead to, but for those that torch reseeds."""
+    return [item for item in _reached(*objects) if issubclass(type(item), _GENERATORS)]
+
+
+def _reached(*objects: object) -> Iterator[Any]:
+    """The generators and the datasets that these objects lead to."""
     draws: list[Any] = [np.random.rand, random.random]
     seen = {id(torch.default_generator), *(id(draw.__self__) for draw in draws)}
-    found: list[Any] = []
     waiting: list[Any] = list(objects)
     while waiting:
         kind = type(item := waiting.pop())
@@ -89,7 +92,7 @@ def generators_in(*objects: object) -> list[Any]:
             if not _ATOMS.issuperset(map(type, item)):
                 waiting += item
         elif issubclass(kind, _GENERATORS):
-            found.append(item)
+            yield item
         elif kind is FunctionType:
             waiting += [item.__closure__, item.__defaults__, item.__kwdefaults__]
             if not _is_library(item.__globals__.get("__name__")):
@@ -101,7 +104,20 @@ def generators_in(*objects: object) -> list[Any]:
             waiting += item.flat if item.dtype == object else ()
         elif not issubclass(kind, _DEAD_ENDS):
             waiting += gc.get_referents(item)
-    return found
+            if torch.utils.data.Dataset in kind.__mro__:
+                yield item
+
+
+def _shuffles_when_read(dataset: object) -> bool:
+    """Whether its `__getitem__` names a shuffle, itself or through the dataset's other methods."""
+    names, waiting = set(), {"__getitem__", "__getitems__"}
+    while waiting:
+        names.add(name := waiting.pop())
+        method = getattr(type(dataset), name, None)
+        method = getattr(method, "fget", getattr(method, "func", method))  # of a property
+        if callable(method) and hasattr(method := inspect.unwrap(method), "__code__"):
+            waiting |= _names_in(method.__code__) - names
+    return bool(names & _SHUFFLES)
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -128,28 +144,24 @@ def _on_a_gpu(generator: object) -> bool:
 
 
 def _to_reseed(dataset: object, collate_fn: object) -> list[Any]:
-    if not isinstance(dataset, torch.utils.data.IterableDataset):
-        return generators_in(dataset, collate_fn)
-    if found := generators_in(dataset):
+    reached = [dataset, *_reached(dataset, collate_fn)]
+    found = [item for item in reached if issubclass(type(item), _GENERATORS)]
+    streams = isinstance(dataset, torch.utils.data.IterableDataset)
+    if found and (streams or any(map(_shuffles_when_read, reached))) and generators_in(dataset):
         raise NotImplementedError(
-            f"This IterableDataset has a generator ({type(found[0]).__name__}). If its workers "
-            "shuffle with it and take a share each, reseeding it would lose samples. Use torch's "
-            "DataLoader, and draw what should differ between workers from a global generator, "
-            "such as torch.rand or np.random.rand."
+            f"This {type(dataset).__name__} has a generator, and is an IterableDataset or shuffles "
+            "when it is read. If its workers must shuffle alike, reseeding would lose samples. Use "
+            "torch's DataLoader, and draw what should differ between workers from a global "
+            "generator, such as torch.rand or np.random.rand."
         )
-    return generators_in(collate_fn)
+    return found
 
 
 def _start(find: Callable[[], list[Any]], own: Callable[[int], None] | None, worker: int) -> None:
     seed = torch.initial_seed()  # new for each worker, each time that workers start
     # The same stream that torch 1.9 and later give to NumPy's global generator.
     np.random.seed(np.random.SeedSequence([worker, seed - worker]).generate_state(4))
-    if generators := find():
-        # A shuffle or a split that is made on first use must come out alike in every worker.
-        dataset: Any = getattr(torch.utils.data.get_worker_info(), "dataset", None)
-        with suppress(Exception):  # its keys need not be numbers
-            dataset[0]
-    for generator in generators:
+    for generator in find():
         reseed(generator, seed)
     if own is not None:
         own(worker)
