@@ -72,16 +72,94 @@ def test_recordings_merge_in_order(folder, record, tmp_path_factory):
     assert str(tmp_path_factory.getbasetemp()) not in (folder / history.NAME).read_text()
 
 
+def stored(folder):
+    return json.loads((folder / history.NAME).read_text())
+
+
 @pytest.mark.parametrize(
     ("name", "text", "why"),
-    [("repro.py", REPRO + "pass\n", "has changed"), ("bug.toml", TOML[:-6] + '"\n', "signature")],
+    [
+        ("toy/repro.py", REPRO + "misspelt\n", "it has changed"),
+        ("toy/bug.toml", TOML[:-6] + '"\n', "its signature has changed"),
+        ("toy/helper.py", "import tools.sizes", "helper.py has changed"),
+        ("tools/sizes.py", "", "tools/sizes.py has changed"),
+        ("tools/base.py", "A = 2", "tools/base.py has changed"),
+        ("toy/data.txt", "2", "data.txt has changed"),
+    ],
 )
-def test_a_change_makes_the_record_stale_and_then_starts_it_afresh(folder, record, name, text, why):
+def test_a_change_sets_results_aside_until_it_is_undone(folder, record, capsys, name, text, why):
+    (root := folder.parent).joinpath("tools").mkdir()
+    (root / "bugbook.toml").write_text('format = 1\ntitle = "Mine"')
+    (root / "tools/sizes.py").write_text("from .base import A")
+    (root / "tools/base.py").write_text("A = 1")
+    (folder / "helper.py").write_text("from tools import sizes\nopen('data.txt')")
+    (folder / "data.txt").write_text("1")
+    (folder / "repro.py").write_text(f"import helper\n{REPRO}")
     record(folder, "1.13.1")
-    (folder / name).write_text(text)
+    (first,), before = stored(folder)["records"], (root / name).read_text()
+
+    (root / name).write_text(text)
     assert why in history.stale(folder)["repro.py"]
+    assert history.current(resolve(str(folder))) is None
     record(folder, "2.0.0")
+    assert f"Set aside 1 result(s) of repro.py, because {why}" in capsys.readouterr().err
     assert list(verdicts(folder)) == ["2.0.0"]
+    assert stored(folder)["earlier"] == [first]
+
+    (root / name).write_text(before)
+    assert history.stale(folder) == {}
+    assert verdicts(folder) == {"1.13.1": "reproduced"}
+    assert history.current(resolve(str(folder), with_files=False)).on("1.13.1")
+    record(folder, "2.1.0")
+    assert list(verdicts(folder)) == ["1.13.1", "2.1.0"]
+    assert [r["torch"] for one in stored(folder)["earlier"] for r in one["results"]] == ["2.0.0"]
+
+
+def test_a_helpers_comment_and_a_file_that_is_not_named_may_change(folder, record):
+    (folder / "helper.py").write_text("A = 1")
+    (folder / "fix.py").write_text("A = 1")
+    (folder / "repro.py").write_text(f"import helper\n{REPRO}")
+    record(folder, "2.0.0")
+    (folder / "helper.py").write_text("A = 1  # why")
+    (folder / "fix.py").write_text("A = 2")
+    assert history.stale(folder) == {}
+
+
+def test_a_renamed_script_keeps_its_results_even_after_another_recording(folder, record):
+    (old := folder / "repro_old.py").write_text("import torch\n1 / 0\n")
+    record(old, "1.13.1")
+    new = old.rename(folder / "repro_new.py")
+    assert list(history.stale(folder)) == ["repro.py"]
+    record(folder, "2.0.0")
+    assert history.stale(folder) == {}
+    record(new, "2.0.0")
+    assert list(verdicts(folder, "repro_new.py")) == ["1.13.1", "2.0.0"]
+    assert "earlier" not in stored(folder)
+
+
+def test_a_forgotten_match_loses_nothing(folder, record, capsys):
+    (extra := folder / "repro_more.py").write_text("import torch\n1 / 0\n")
+    record(extra, "1.13.1", "--match", "division")
+    record(extra, "2.0.0")
+    assert "of repro_more.py, because its signature has changed" in capsys.readouterr().err
+    record(extra, "2.1.0", "--match", "division")
+    assert list(verdicts(folder, "repro_more.py")) == ["1.13.1", "2.1.0"]
+
+
+def test_a_recording_keeps_the_users_own_keys_and_a_link(folder, record, tmp_path):
+    record(folder, "1.13.1")
+    table = stored(folder)
+    for part in (table, table["records"][0], table["records"][0]["results"][0]):
+        part["note"] = "mine"
+    (kept := tmp_path / "kept.json").write_text(json.dumps(table))
+    kept.chmod(0o600)
+    (folder / history.NAME).unlink()
+    (folder / history.NAME).symlink_to(kept)
+    record(folder, "2.0.0")
+    assert (folder / history.NAME).is_symlink()
+    assert list(verdicts(folder)) == ["1.13.1", "2.0.0"]
+    assert kept.read_text().count('"note": "mine"') == 3
+    assert kept.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_comment_may_change(folder, record):

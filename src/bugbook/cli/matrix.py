@@ -58,9 +58,7 @@ def _matrix(arguments: argparse.Namespace) -> int:
     rows = list(zip(targets, run_matrix(targets, builds, options), strict=True))
     try:
         for target, row in rows if arguments.record else ():
-            path = history.record(target, row, arguments.dry_gpus)
-            done = f"Recorded {target.path.name} in {path}."
-            print(done if path else f"Nothing to record for {target.name}.", file=sys.stderr)
+            print(*history.record(target, row, arguments.dry_gpus), sep="\n", file=sys.stderr)
     finally:  # the results may have taken hours
         if arguments.json:
             print(json.dumps(text.as_json(rows), indent=2))

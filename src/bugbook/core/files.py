@@ -1,6 +1,7 @@
 """Write files whole or not at all."""
 
 import os
+import shutil
 import tempfile
 import uuid
 from pathlib import Path
@@ -8,15 +9,21 @@ from pathlib import Path
 from bugbook.core.errors import UsageError
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Replace `path` in one step, so that an interrupt or a full disk leaves the old file."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Replace `path` in one step, so that an interrupt or a full disk leaves the old file.
+
+    A symbolic link stays a link, and the file keeps its permissions.
+    """
+    real = Path(os.path.realpath(path))
+    draft = real.with_name(f".{real.name}.{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            if real.exists():
+                shutil.copymode(real, draft)
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(real)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:

@@ -3,8 +3,9 @@
 import dataclasses
 import datetime
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from bugbook.core.files import prepare_folder
 from bugbook.core.reasons import Reason
 from bugbook.core.records import Signature, Verdict
 from bugbook.core.targets import Target, code_of, digest, read_script, scripts_of
+from bugbook.releases.inputs import Inputs
 from bugbook.releases.result import CONDA, INSTALLED, PYPI, Result
 from bugbook.releases.summary import Summary, summarise
 from bugbook.releases.versions import order, parse, release_of
@@ -37,6 +39,7 @@ class Record:
     results: tuple[Result, ...]
     code_sha256: str = ""  # without the comments, which may change
     package: str = "torch"
+    inputs: dict[str, tuple[str, ...]] = field(default_factory=dict)  # see `Inputs.of`
 
     def on(self, version: str, environment: str = "") -> Result | None:
         """The result for this version: from `environment` if there is one, or else the latest."""
@@ -70,6 +73,16 @@ class Record:
         except (SyntaxError, ValueError):
             return False
 
+    def why_stale(self, source: str, signature: Signature | None, inputs: Inputs) -> str | None:
+        """Why these results are not those of this script. With no `signature`, any will do."""
+        if not self.covers(source):
+            return "it has changed since it was recorded"
+        if signature and signature != self.signature:
+            return "its signature has changed since it was recorded"
+        if name := inputs.changed(self.inputs):
+            return f"{name} has changed since it was recorded"
+        return None
+
     @property
     def affected(self) -> str:
         """The summary in words, which name the package unless it is torch."""
@@ -84,16 +97,35 @@ class Record:
 
 @dataclass(frozen=True)
 class _File:
-    records: list[Record]
+    records: list[Record]  # each script's latest
+    earlier: list[Record] = field(default_factory=list)  # set aside, the latest first
+    table: stored.Table = field(default_factory=dict)  # all of it, with keys that we do not know
+
+    def of(self, path: Path) -> list[Record]:
+        """The script's own records, and then those that it may have had under another name."""
+        every = [*self.records, *self.earlier]
+        own = [record for record in every if record.script == path.name]
+        return own + [record for record in every if not (path.parent / record.script).exists()]
+
+
+def _read(folder: Path) -> _File:
+    if not (folder / NAME).exists():
+        return _File([])
+    advice = "It is damaged. Mend it, or move it away and record it again."
+    return stored.read(folder / NAME, _File, FORMAT, prepare=_migrate, advice=advice)
 
 
 def load(folder: Path) -> dict[str, Record]:
-    """Each record, by its script's name. `stale` says whether they still hold."""
-    if not (folder / NAME).exists():
-        return {}
-    advice = "It is damaged. Delete it and record it again."
-    found = stored.read(folder / NAME, _File, FORMAT, prepare=_migrate, advice=advice)
-    return {record.script: record for record in found.records}
+    """For each script, the record that holds for it, or else its latest. `stale` says which."""
+    file = _read(folder)
+    found = {record.script: record for record in file.records}
+    for path in scripts_of(folder):
+        with suppress(UsageError):  # a script that cannot be read has no record that holds
+            if record := _holding(file.of(path), *_as_it_stands(path)):
+                if record.script != path.name:
+                    found.pop(record.script, None)
+                found[path.name] = record
+    return found
 
 
 def stale(folder: Path) -> dict[str, str]:
@@ -103,23 +135,38 @@ def stale(folder: Path) -> dict[str, str]:
     for name, path in scripts.items():
         if name not in records:
             reasons[name] = "it has not been recorded"
-        elif not records[name].covers(read_script(path)):
-            reasons[name] = "it has changed since it was recorded"
-        elif name == "repro.py" and records[name].signature != catalog.load(folder).signature:
-            reasons[name] = "its signature in bug.toml has changed since it was recorded"
+        elif why := records[name].why_stale(*_as_it_stands(path)):
+            reasons[name] = why
     return reasons
 
 
 def current(target: Target) -> Record | None:
-    """The script's record, unless the script or its signature has changed since."""
-    found = load(target.path.parent).get(target.path.name)
-    holds = (
-        found
-        and found.results
-        and found.covers(target.source)
-        and found.signature == target.signature
+    """The record of this very script, signature and helpers, however long ago it was made."""
+    records = _read(target.path.parent).of(target.path)
+    return _holding((record for record in records if record.results), *_as_it_runs(target))
+
+
+def expected(target: Target) -> Record | None:
+    """What a verdict is held to, even after a helper's edit: that may be the code under test."""
+    records = _read(target.path.parent).of(target.path)
+    return current(target) or _holding(
+        (dataclasses.replace(record, inputs={}) for record in records), *_as_it_runs(target)
     )
-    return found if holds else None
+
+
+def _as_it_stands(path: Path) -> tuple[str, Signature | None, Inputs]:
+    signature = catalog.load(path.parent).signature if path.name == "repro.py" else None
+    return read_script(path), signature, Inputs(path.parent)
+
+
+def _as_it_runs(target: Target) -> tuple[str, Signature, Inputs]:
+    return target.source, target.signature, Inputs(target.path.parent, target.bundle)
+
+
+def _holding(
+    records: Iterable[Record], source: str, signature: Signature | None, inputs: Inputs
+) -> Record | None:
+    return next((one for one in records if not one.why_stale(source, signature, inputs)), None)
 
 
 def check_recordable(target: Target, dry_gpus: int, package: str = "torch") -> None:
@@ -130,7 +177,7 @@ def check_recordable(target: Target, dry_gpus: int, package: str = "torch") -> N
         )
     if target.path == target.bug.repro and target.signature != target.bug.signature:
         raise UsageError("--record judges repro.py by the signature in bug.toml. Drop --match.")
-    prepare_folder(target.bug.folder)
+    prepare_folder((target.bug.folder / NAME).resolve().parent)
     earlier = current(target)
     if earlier and earlier.dry_gpus != dry_gpus:
         how = f"with --dry-gpus {earlier.dry_gpus}" if earlier.dry_gpus else "without --dry-gpus"
@@ -139,38 +186,63 @@ def check_recordable(target: Target, dry_gpus: int, package: str = "torch") -> N
     else:
         return
     raise UsageError(
-        f"{target.name} was recorded {how}. Do the same, or delete "
+        f"{target.name} was recorded {how}. Do the same, or remove its record from "
         f"{target.bug.folder / NAME} to start again."
     )
 
 
-def record(target: Target, results: Sequence[Result], dry_gpus: int) -> Path | None:
-    """Add `results` to the script's record, which starts afresh if its code has changed.
-
-    Returns the file, or None when no result is of a known version.
-    """
+def record(target: Target, results: Sequence[Result], dry_gpus: int) -> list[str]:
+    """Add `results` to the record that holds for the script, or start one. Says what it did."""
     if not any(parse(result.version) for result in results):
-        return None
+        return [f"Nothing to record for {target.name}."]
     folder, name, package = target.path.parent, target.path.name, results[0].package
-    with stored.locked(folder):
+    with stored.locked((folder / NAME).resolve().parent):
         check_recordable(target, dry_gpus, package)
-        earlier = current(target)
+        file, (source, signature, inputs) = _read(folder), _as_it_runs(target)
+        old = _holding(file.of(target.path), source, signature, inputs)
         named = [dataclasses.replace(result, target=name) for result in results]
-        records = load(folder)
-        records[name] = Record(
+        new = Record(
             script=name,
-            sha256=digest(target.source),
+            sha256=digest(source),
             date=datetime.datetime.now(datetime.UTC).date().isoformat(),
             dry_gpus=dry_gpus,
-            signature=target.signature,
-            results=_merged(earlier.results if earlier else (), named),
-            code_sha256=digest(code_of(target.source)),
+            signature=signature,
+            results=_merged(old.results if old else (), named),
+            code_sha256=digest(code_of(source)),
             package=package,
+            inputs={key: its for key, its in inputs.of(source).items() if key != NAME},
         )
-        kept = [records[path.name] for path in scripts_of(folder) if path.name in records]
-        tables = [vars(one) | {"results": [r.to_json() for r in one.results]} for one in kept]
-        stored.write(folder / NAME, {"records": tables}, FORMAT)
-    return folder / NAME
+        others = {path.name for path in scripts_of(folder)} - {name}
+        aside = [one for one in file.records if one is not old and one.script not in others]
+        records = [new, *(one for one in file.records if one.script in others)]
+        earlier = [one for one in (*aside, *file.earlier) if one is not old]
+        _write(folder, file, old, records, earlier)
+    lines = [f"Recorded {name} in {folder / NAME}."]
+    for one in aside:
+        why = one.why_stale(source, signature, inputs) or "its earlier results hold again"
+        lines.append(
+            f"Set aside {len(one.results)} result(s) of {one.script}, because "
+            f"{why if one.script == name else 'no script has that name now'}. "
+            'They stay in the file, under "earlier".'
+        )
+    return lines
+
+
+def _write(
+    folder: Path, file: _File, old: Record | None, records: list[Record], earlier: list[Record]
+) -> None:
+    """`records[0]` takes the place of `old`. The rest is written back as it was read."""
+    entries = [*file.table.get("records", ()), *file.table.get("earlier", ())]
+    as_read = dict(zip(map(id, (*file.records, *file.earlier)), entries, strict=True))
+    new, entry = records[0], as_read.get(id(old), {})
+    kept = dict(zip(old.results, entry["results"], strict=True)) if old else {}
+    results = [result.to_json() | kept.get(result, {}) for result in new.results]
+    as_read[id(new)] = entry | vars(new) | {"results": results}
+    table = {key: value for key, value in file.table.items() if key not in ("format", "earlier")}
+    table["records"] = [as_read[id(one)] for one in sorted(records, key=lambda one: one.script)]
+    if earlier:
+        table["earlier"] = [as_read[id(one)] for one in earlier]
+    stored.write(folder / NAME, table, FORMAT)
 
 
 def _merged(earlier: Sequence[Result], new: Sequence[Result]) -> tuple[Result, ...]:
@@ -200,7 +272,7 @@ def _migrate(table: stored.Table) -> stored.Table:
     if table["format"] == 1:
         for entry in table["records"]:
             entry["results"] = [{**result, **_split_detail(result)} for result in entry["results"]]
-    return table
+    return {**table, "table": table}
 
 
 def _split_detail(result: stored.Table) -> dict[str, Any]:

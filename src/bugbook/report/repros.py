@@ -124,7 +124,7 @@ class Repros:
 
     def check(self, target: Target, outcome: Outcome, dry_gpus: int = 0) -> None:
         """Where history.json knows this script and this release, the verdict must agree."""
-        if not (self.bug and target.path.is_file() and (record := history.current(target))):
+        if not (self.bug and target.path.is_file() and (record := history.expected(target))):
             return
         # A script that picks its own device may have run on another one for the record.
         if target.looks_for_a_gpu and not (dry_gpus and record.dry_gpus):

@@ -73,7 +73,7 @@ class Workbook(Notebook):
         if dry_gpus := self._repros.stand_ins(runs[0]):
             runs[dry_gpus] = self.dry_outcome(dry_gpus)
         warnings = caveats.of(target, runs[0])
-        outdated = not history.current(target) and "repro.py" in history.load(bug.folder)
+        outdated = not history.expected(target) and "repro.py" in history.load(bug.folder)
         trouble = machine.trouble and f" ({machine.trouble})"
         versions = self._repros.versions(torch.__version__)
         hardware = display.hardware(runs[0], machine.real_gpu)
