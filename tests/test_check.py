@@ -29,7 +29,6 @@ from bugbook.core.errors import UsageError
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.literals import NoSource, literal, tensor_literal
 from bugbook.hunt.cases.names import apart
-from bugbook.hunt.checking import FIRST_FOUR
 from bugbook.hunt.findings.baseline import not_in
 from bugbook.hunt.findings.records import Finding, Kind
 from bugbook.hunt.subjects.examples import example_of
@@ -40,6 +39,7 @@ from bugbook.isolate import dry
 
 pytestmark = pytest.mark.slow
 
+FIRST_FOUR = ("wrong-device", "cpu-scalar", "negative-dim", "unwritten-output")
 X = torch.arange(1.0, 7.0).view(2, 3)
 SCALE = 3
 

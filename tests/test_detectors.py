@@ -24,7 +24,6 @@ from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import CannotRun, DoesNotApply, Wrong
 from bugbook.hunt.cases.dim_arguments import dim_arguments
 from bugbook.hunt.cases.errors import is_internal, is_operators
-from bugbook.hunt.checking import FIRST_FOUR
 from bugbook.hunt.detectors import DETECTORS
 from bugbook.hunt.findings.records import Kind
 from bugbook.hunt.sweep import plan
@@ -39,6 +38,7 @@ pytestmark = pytest.mark.slow
 needs_dry = pytest.mark.skipif(bool(dry.obstacle()), reason=str(dry.obstacle()))
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's malloc")
 
+FIRST_FOUR = ("wrong-device", "cpu-scalar", "negative-dim", "unwritten-output")
 X = torch.arange(1.0, 7.0).view(2, 3)
 CUBOID = torch.arange(24.0).view(2, 3, 4).sin()
 MATRICES = torch.eye(2).repeat(2, 1, 1)

@@ -21,9 +21,6 @@ from bugbook.hunt.sweep.journal import Journal
 from bugbook.hunt.sweep.launching import Retrial
 from bugbook.hunt.sweep.plan import Job
 
-# What assert_clean uses by default. It stays as it is, so that an upgrade fails no test.
-FIRST_FOUR = ("wrong-device", "cpu-scalar", "negative-dim", "unwritten-output")
-
 
 def check(
     fn: Callable[..., Any], /, *args: Any, detectors: Iterable[str] | None = None, **kwargs: Any
@@ -43,12 +40,9 @@ def check(
 def assert_clean(
     fn: Callable[..., Any], /, *args: Any, detectors: Iterable[str] | None = None, **kwargs: Any
 ) -> None:
-    """`check` for a test. It fails on any finding, and when nothing could be checked.
-
-    It uses the first four detectors, unless `detectors` is "all" or names others.
-    """
+    """`check` for a test. It fails on any finding, and on what could not be checked."""
     __tracebackhide__ = True
-    report = check(fn, *args, detectors=FIRST_FOUR if detectors is None else detectors, **kwargs)
+    report = check(fn, *args, detectors=detectors, **kwargs)
     if report.why_it_fails():
         raise AssertionError(report.to_text(repros=True))
     for detector, coverage in report.coverage.items():

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 CPU, DRY = "cpu", "dry"  # the places where a case can run, beside a real GPU such as "cuda:0"
+UNCOMPARED = "its result cannot be compared"  # begins a reason that fails a check
 
 
 class Kind(StrEnum):

@@ -1,5 +1,6 @@
 """One call of an operator: a thing to mutate, to run, and to write out as source."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,17 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from bugbook.hunt.cases.copying import copy_to
+from bugbook.hunt.cases import results
+from bugbook.hunt.cases.comparing import is_inexact
+from bugbook.hunt.cases.copying import copy_of, copy_to
 from bugbook.hunt.cases.errors import operator_code
 from bugbook.hunt.cases.literals import Name, Spelled, literal, tensor_literal
 from bugbook.hunt.cases.modules import FUNCTION, STATE, ModuleFunction
 from bugbook.hunt.cases.names import apart
 
 Slot = int | str  # a position or a keyword
+_LEAVES = "torch.utils._pytree.tree_leaves"
+_RESULTS_OF = inspect.getsource(results).partition("\n\n")[2]
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -28,6 +33,10 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
     return map_leaves(value, lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf)
+
+
+def tracked_in(outputs: Sequence[Any]) -> list[Tensor]:
+    return [out for out in outputs if isinstance(out, Tensor) and out.requires_grad]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +56,8 @@ class Call:
     backward: bool = False
     spelled: str = ""  # what a finished script has for `expression`, when that only holds its place
     note: str = ""  # what to do before a script can run
+    # For each run of this call or a changed one, whether torch's pytree found all its results.
+    simple: set[bool] = field(default_factory=set)
     tensors: list[Tensor] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -64,7 +75,8 @@ class Call:
         definitions: str = "",
         method: str = "forward",
     ) -> "Call":
-        function = ModuleFunction(module, method)
+        leaves = (*tree_leaves((args, dict(kwargs))), *module.parameters(), *module.buffers())
+        function = ModuleFunction(module, method, {t.dtype for t in leaves if is_inexact(t)})
         state = {name: tensor.detach() for name, tensor in function.state.items()}
         definitions = f"{definitions}\n\n\n{function.source(expression)}".lstrip()
         return cls(function, args, {**kwargs, STATE: state}, FUNCTION, definitions)
@@ -127,7 +139,7 @@ class Call:
         return [
             index
             for index, tensor in enumerate(self.tensors if self.backward else ())
-            if (tensor.is_floating_point() or tensor.is_complex()) and not self.is_buffer(index)
+            if is_inexact(tensor) and not self.is_buffer(index)
         ]
 
     def _filled(self, tensors: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -135,16 +147,30 @@ class Call:
         args, kwargs = map_tensors((self.args, dict(self.kwargs)), lambda _: next(supply))
         return args, kwargs
 
-    def apply(self, tensors: Sequence[Tensor]) -> list[Any]:
-        """The outputs, as a flat list, when `tensors` stand in for the call's own."""
-        args, kwargs = map_leaves(self._filled(tensors), Spelled.unwrap)
+    def _apply(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]]:
+        def function(*args: Any, **kwargs: Any) -> Any:
+            leaves.extend(tree_leaves(result := self.function(*args, **kwargs)))
+            return result
+
+        leaves: list[Any] = []
+        args, kwargs = map_leaves(self._filled(tensors), lambda leaf: copy_of(Spelled.unwrap(leaf)))
         torch.default_generator.manual_seed(0)
         if self.device.startswith("cuda"):
             torch.cuda.manual_seed_all(0)
         with operator_code():
-            result = self.function(*args, **kwargs)
-        leaves: list[Any] = tree_leaves(result)
-        return leaves
+            returned, held = results.results_of(function, *args, **kwargs)
+        same = list(map(id, returned)) == list(map(id, leaves)) and len(held) == len(tensors)
+        self.simple.add(same and not tracked_in(held))
+        return returned, held
+
+    def returned(self, tensors: Sequence[Tensor]) -> list[Any]:
+        """The parts of what it returns, when `tensors` stand in for the call's own."""
+        return self._apply(tensors)[0]
+
+    def apply(self, tensors: Sequence[Tensor]) -> list[Any]:
+        """Its results: what it returns, and then its arguments, to which it may have written."""
+        returned, held = self._apply(tensors)
+        return [*returned, *held]
 
     def inputs(self) -> list[Tensor]:
         tracked = self.tracked
@@ -153,13 +179,13 @@ class Call:
             for index, tensor in enumerate(self.tensors)
         ]
 
-    def run(self) -> list[Any]:
-        """The outputs, or with `backward` the gradients of the inputs."""
+    def run(self, change: Callable[[Tensor], Tensor] = lambda x: x) -> list[Any]:
+        """The results, or with `backward` the gradients of the inputs."""
         inputs = self.inputs()
-        outputs = self.apply(inputs)
+        outputs = self.apply([change(tensor) for tensor in inputs])
         if not self.backward:
             return outputs
-        tracked = [out for out in outputs if getattr(out, "requires_grad", False)]
+        tracked = tracked_in(outputs)
         # A gradient of ones would look the same however its dims were mixed up.
         upstream = [
             torch.rand(out.shape, dtype=torch.cfloat if out.is_complex() else None).to(out)
@@ -185,16 +211,31 @@ class Call:
         keywords = (f"{key}={literal(value)}" for key, value in kwargs.items())
         return f"{self.expression}({', '.join([*map(literal, args), *keywords])})"
 
+    def results_source(self, names: Sequence[str] | None = None, held: bool = True) -> str:
+        """What `apply` gives, or what `returned` does."""
+        if self.simple == {True}:
+            tensors = "".join(f", arg{index}" for index in range(len(self.tensors)))
+            return (
+                f"{_LEAVES}({f'[{self.source(names)}{tensors}]' if held else self.source(names)})"
+            )
+        source = f"results_of({self.expression}, {self.source(names)[len(self.expression) + 1 :]}"
+        return f"{_LEAVES}({source})" if held else f"{source}[0]"
+
+    def tracked_lines(self, names: Sequence[str] | None = None) -> list[str]:
+        return [
+            f"outs = {self.results_source(names, held=self.simple != {True})}",
+            'outs = [out for out in outs if getattr(out, "requires_grad", False)]',
+        ]
+
     def run_lines(self) -> list[str]:
         """What `run` does. The last line is the expression for its result."""
         lines = ["torch.manual_seed(0)", *self.input_lines()]
         if not self.backward:
-            return [*lines, self.source()]
+            return [*lines, self.results_source()]
         wanted = [f"arg{i}" for i in self.tracked]
         return [
             *lines,
-            f"outs = torch.utils._pytree.tree_leaves({self.source()})",
-            'outs = [out for out in outs if getattr(out, "requires_grad", False)]',
+            *self.tracked_lines(),
             "dtypes = [torch.cfloat if out.is_complex() else None for out in outs]",
             "upstream = [torch.rand(o.shape, dtype=dtype).to(o) for o, dtype in zip(outs, dtypes)]",
             f"torch.autograd.grad(outs, [{', '.join(wanted)}], upstream, allow_unused=True)",
@@ -207,6 +248,8 @@ class Call:
     def script(self, lines: Sequence[str], imports: Sequence[str] = ()) -> str:
         head = "".join(f"import {module}\n" for module in (*imports, "torch"))
         body = "\n".join(lines)
+        if "results_of(" in body:
+            body = f"{_RESULTS_OF}\n\n{body.lstrip()}"
         if self.spelled:
             body = apart(body, self.definitions).replace(self.expression, self.spelled)
         parts = (head, self.definitions, body)
@@ -215,7 +258,8 @@ class Call:
 
     def bare_script(self) -> str:
         """The call alone, for one that crashes."""
-        return self.script(self.run_lines()[1:])
+        lines = self.run_lines()[1:]
+        return self.script(lines if self.backward else [*lines[:-1], self.source()])
 
     def describe(self, name: str) -> str:
         """The call with shapes for tensors, such as `softmax(<2×3 tensor on cuda:0>, dim=1)`."""

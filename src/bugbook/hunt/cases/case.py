@@ -1,17 +1,18 @@
-"""What the detectors share: a case, the ways it can end, and comparing outputs."""
+"""What the detectors share: a case, and the ways in which it can end."""
 
+import pickle
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from bugbook.hunt.cases import DRY, Kind
+from bugbook.hunt.cases import DRY, UNCOMPARED, Kind
 from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.comparing import difference, values
 from bugbook.hunt.cases.errors import headline, is_device_fault, is_misplaced, is_operators
 from bugbook.hunt.cases.whereabouts import whereabouts
 
@@ -100,6 +101,25 @@ def require_example(on_host: Call, call: Call) -> None:
         if call.backward and not failure.misplaced:
             raise CannotRun(f"the backward pass fails on {call.device} before any change: {error}")
         raise failure
+    if not call.backward and (why := _why_uncompared(on_host if runs(on_host) else call)):
+        raise CannotRun(f"{UNCOMPARED}: {why}")
+
+
+@lru_cache(maxsize=8)
+def _why_uncompared(call: Call) -> str | None:
+    results = call.run()
+    for result in results:
+        try:
+            isinstance(result, Tensor) or pickle.dumps(result)
+        except Exception:  # an object can refuse in any way
+            return f"a {type(result).__name__} in it cannot be opened. Return what that holds"
+    # A dry GPU runs no kernel, so only the CPU shows that nothing was written.
+    if call.device == "cpu" and all(part is None for part in call.returned(call.inputs())):
+        untouched = replace(call, function=lambda *args, **kwargs: None, simple=set())
+        before, after = ([r for r in its if r is not None] for its in (untouched.run(), results))
+        if not difference(values(after), values(before), 0):
+            return "it returns nothing, and changes none of its arguments"
+    return None
 
 
 def screen(example: Call, mutated: Call) -> None:
@@ -130,57 +150,3 @@ def may_hold_indices(tensor: Tensor) -> bool:
         return bool(tensor.numel()) and tensor.dtype in (torch.int32, torch.int64)
     rows = tensor.reshape(-1, tensor.size(-1)).double()
     return bool(((rows == rows.round()) & (rows >= 0)).all(0).any())
-
-
-def on_cpu(outputs: Sequence[Any]) -> list[Any]:
-    """The outputs that have values to compare."""
-    return [
-        _comparable(out.detach().cpu()) if isinstance(out, Tensor) else out
-        for out in outputs
-        if out is None or isinstance(out, Tensor | int | float | complex)
-    ]
-
-
-def _comparable(tensor: Tensor) -> Tensor:
-    """torch has few operators for 8-bit floats and for complex halves."""
-    if tensor.dtype == torch.complex32:
-        return tensor.to(torch.complex64)
-    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
-
-
-def difference(actual: Sequence[Any], expected: Sequence[Any], **tolerance: Any) -> str | None:
-    """How two lists of outputs differ, such as "0.67 instead of 0.24". None when they agree."""
-    if len(actual) != len(expected):
-        return f"{len(actual)} outputs instead of {len(expected)}"
-    for ours, theirs in zip(actual, expected, strict=True):
-        if _identical(ours, theirs):
-            continue
-        try:
-            torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)
-        except (AssertionError, TypeError):
-            return _contrast(ours, theirs, tolerance)
-    return None
-
-
-def _identical(a: Any, b: Any) -> bool:
-    dense = all(isinstance(t, Tensor) and t.layout == torch.strided for t in (a, b))
-    return dense and a.dtype == b.dtype != torch.complex32 and torch.equal(a, b)
-
-
-def _contrast(a: Any, b: Any, tolerance: dict[str, Any]) -> str:
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
-        return f"{a} instead of {b}"
-    if a.shape != b.shape:
-        return f"shape {list(a.shape)} instead of {list(b.shape)}"
-    if a.dtype != b.dtype:
-        return f"{a.dtype} instead of {b.dtype}"
-    a, b = a.to_dense().flatten(), b.to_dense().flatten()
-    first = int(torch.isclose(a, b, equal_nan=True, **tolerance).byte().argmin())
-    ours, theirs = a[first].item(), b[first].item()
-    digits = next((n for n in (4, 8) if f"{ours:.{n}g}" != f"{theirs:.{n}g}"), 17)
-    return f"{ours:.{digits}g} instead of {theirs:.{digits}g}"
-
-
-def require_values(outputs: Sequence[Any]) -> None:
-    if all(out is None for out in outputs):
-        raise DoesNotApply("it returns no tensor or number to compare")

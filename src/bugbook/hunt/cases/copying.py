@@ -1,4 +1,8 @@
-"""Copy a tensor with its strides and offset, which `clone` and `to` do not always keep."""
+"""Copy a call's arguments. A tensor keeps its strides and offset, which `clone` may not."""
+
+import copy
+from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,3 +27,11 @@ def copy_to(tensor: Tensor, device: str, dtype: torch.dtype | None = None) -> Te
         return tensor.clone(memory_format=torch.contiguous_format).to(device, dtype)
     memory = memory_of(tensor).clone().to(device, dtype)
     return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def copy_of(argument: Any) -> Any:
+    """An object that a call may write to, so that no run sees what an earlier one left there."""
+    if not isinstance(argument, Tensor) and type(argument) is not object:  # that is a sentinel
+        with suppress(Exception):  # an object can refuse in any way
+            return copy.deepcopy(argument)
+    return argument

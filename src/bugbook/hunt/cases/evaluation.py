@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bugbook.hunt.cases.calls import Call, Slot
+from bugbook.hunt.cases.calls import Call, Slot, tracked_in
 from bugbook.hunt.cases.case import (
     Case,
     DoesNotApply,
@@ -19,10 +19,17 @@ from bugbook.hunt.cases.case import (
     runs,
     screening,
 )
+from bugbook.hunt.cases.comparing import (
+    SAME_WORK,
+    Difference,
+    is_inexact,
+    largest,
+    values,
+    widened,
+)
 from bugbook.hunt.cases.errors import is_operators, is_ordinary_error, operator_code
 
 Change = Callable[[Tensor], Tensor]
-LEAVES = "torch.utils._pytree.tree_leaves"
 
 
 def case(
@@ -101,7 +108,7 @@ def gradients(
 ) -> list[Any]:
     """Under a random upstream gradient, after `change`. The call gets `views` of the inputs."""
     leaves = [inputs[index].requires_grad_() for index in wanted]
-    outs = [out for out in call.apply(views(inputs)) if getattr(out, "requires_grad", False)]
+    outs = tracked_in(call.apply(views(inputs)))
     if any(out.layout != torch.strided for out in outs):
         raise DoesNotApply("its result is not dense")
     if not outs:
@@ -124,24 +131,17 @@ def grad(
         )
 
 
-def tracked_lines(call: Call, names: Sequence[str] | None = None) -> list[str]:
-    return [
-        f"outs = {LEAVES}({call.source(names)})",
-        'outs = [out for out in outs if getattr(out, "requires_grad", False)]',
-    ]
-
-
 def pass_lines(
     call: Call, wanted: Sequence[int], change: str = "{}", views: Sequence[str] = ()
 ) -> list[str]:
     """What `gradients` does, or the call alone. The last line is the expression for the result."""
     if not wanted:
-        return [*views, call.source()]
+        return [*views, call.results_source()]
     leaves = ", ".join(f"arg{index}.requires_grad_()" for index in wanted)
     return [
         f"inputs = [{leaves}]",
         *views,
-        *tracked_lines(call),
+        *call.tracked_lines(),
         f"upstream = [{change.format('torch.rand(out.shape).to(out)')} for out in outs]",
         "torch.autograd.grad(outs, inputs, upstream, allow_unused=True)",
     ]
@@ -157,74 +157,10 @@ def input_lines(call: Call) -> list[str]:
     return ["torch.manual_seed(0)", *forward(call).input_lines()]
 
 
-def values(results: Sequence[Any]) -> list[Tensor | None]:
-    """Each result as a dense tensor on the CPU, if it is a tensor or a number."""
-    numbers = (torch.tensor(r) if isinstance(r, int | float | complex) else r for r in results)
-    return [r.detach().cpu().to_dense() if isinstance(r, Tensor) else None for r in numbers]
-
-
-def is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
 def is_free(call: Call, index: int) -> bool:
     """Whether a tensor's floats may be replaced. Beside the first, one may hold indices."""
     tensor = call.tensors[index]
     return is_inexact(tensor) and tensor.itemsize > 1 and not (index and may_hold_indices(tensor))
-
-
-def is_written(before: Tensor, after: Tensor) -> bool:
-    old, new = (t.detach().cpu().resolve_conj().resolve_neg().flatten() for t in (before, after))
-    return not torch.equal(
-        *(t.clone(memory_format=torch.contiguous_format).view(torch.uint8) for t in (old, new))
-    )
-
-
-def widened(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
-
-
-def largest(tensor: Tensor) -> float:
-    """The largest finite magnitude."""
-    return float(widened(tensor).abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
-
-
-def tolerance_for(expected: Tensor) -> dict[str, float]:
-    """Room for sums that are taken in another order, and no more."""
-    if not is_inexact(expected):
-        return {"rtol": 0, "atol": 0}
-    rtol = max(1e-3, 8 * torch.finfo(expected.dtype).eps)
-    return {"rtol": float(f"{rtol:.1g}"), "atol": float(f"{rtol * (largest(expected) + 1e-3):.1g}")}
-
-
-def first_difference(
-    actual: Sequence[Tensor | None], expected: Sequence[Tensor | None], like: Tensor | None = None
-) -> tuple[int, str] | None:
-    """Which result differs by more than rounding, and how. `like` may set the precision."""
-    if len(actual) != len(expected):
-        return 0, f"{len(actual)} results instead of {len(expected)}"
-    for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        if ours is None or theirs is None:
-            continue
-        if ours.shape != theirs.shape:
-            return position, f"shape {list(ours.shape)} instead of {list(theirs.shape)}"
-        if ours.dtype != theirs.dtype:
-            return position, f"{ours.dtype} instead of {theirs.dtype}"
-        a, b = (widened(ours), widened(theirs)) if is_inexact(ours) else (ours, theirs)
-        if torch.equal(a, b):
-            continue
-        tolerance = tolerance_for(theirs if like is None else like)
-        close = torch.isclose(a, b, equal_nan=True, **tolerance).flatten()
-        if not close.all():
-            at = int(close.byte().argmin())
-            return position, f"{a.flatten()[at]:.6g} instead of {b.flatten()[at]:.6g}"
-    return None
-
-
-def close_line(actual: str, expected: str, like: Tensor | None) -> str:
-    tolerance = {} if like is None else tolerance_for(like)
-    options = "".join(f", {key}={value}" for key, value in tolerance.items())
-    return f"torch.testing.assert_close({actual}, {expected}{options}, equal_nan=True)"
 
 
 def jitters(roundoff: float) -> Iterator[Change]:
@@ -238,6 +174,25 @@ def jitters(roundoff: float) -> Iterator[Change]:
         return (widened(tensor) * (1 + roundoff * torch.as_tensor(signs).double())).to(tensor.dtype)
 
     return (partial(jitter, sign) for sign in (0, 1, -1, 0, 0))
+
+
+def require_stable(
+    call: Call, run: Callable[[Change], Sequence[Any]], expected: Sequence[Any], found: Difference
+) -> None:
+    """At a tie, or where terms cancel, another order of summation may decide the result."""
+    roundoffs = (torch.finfo(t.dtype).eps for t in call.tensors if is_inexact(t))
+    for jitter in jitters(max(roundoffs, default=0)):
+        nearby = attempt(partial(run, jitter))
+        if nearby is None or found.shows_in(values(nearby), expected):
+            raise DoesNotApply("a rounding error in its input changes its result")
+
+
+def require_more_than_rounding(
+    call: Call, run: Callable[[Change], Sequence[Any]], expected: Sequence[Any], found: Difference
+) -> None:
+    """Terms that cancel leave only rounding errors, which are no scale to judge by."""
+    if found.gap < SAME_WORK * max(map(largest, call.tensors)):
+        require_stable(call, run, expected, found)
 
 
 @lru_cache(maxsize=64)

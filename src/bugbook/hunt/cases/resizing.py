@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.calls import Call, Slot
 from bugbook.hunt.cases.case import DoesNotApply, runs, screening
 from bugbook.hunt.cases.errors import is_operators
 from bugbook.hunt.cases.evaluation import arguments_of, as_function, forward, is_free
@@ -28,6 +28,7 @@ class Resizing:
     call: Call
     dims: frozenset[Dim] = frozenset()
     in_shapes: frozenset[int] = frozenset()  # the sizes that change in arguments such as a shape
+    count: Slot | None = None  # an integer argument that is `n` too
 
     @property
     def tensors(self) -> list[int]:
@@ -35,7 +36,9 @@ class Resizing:
 
     @property
     def words(self) -> str:
-        return ", ".join(f"{self._shape(index)}" for index in self.tensors)
+        name = self.count if isinstance(self.count, str) else f"argument {(self.count or 0) + 1}"
+        count = [] if self.count is None else [f"{name} = n"]
+        return ", ".join([*map(self._shape, self.tensors), *count])
 
     def _shape(self, index: int) -> str:
         sizes = enumerate(self.call.tensors[index].shape)
@@ -62,13 +65,21 @@ class Resizing:
         return self.with_shapes(n).with_tensors(tensors)
 
     def with_shapes(self, n: int | Name) -> Call:
-        call = self.call
+        call = self.call if self.count is None else self.call.with_argument(self.count, n)
         for slot, value in arguments_of(call):
             if _is_shape(value) and self.in_shapes & set(value):
                 call = call.with_argument(
                     slot, tuple(n if s in self.in_shapes else s for s in value)
                 )
         return call
+
+    def pieces(self, call: Call, n: int) -> Iterator[Call]:
+        """Short calls, cut from one that `at(n)` gave."""
+        for start in range(0, n, TRIAL_LENGTH):
+            tensors = list(call.tensors)
+            for index, dim in self.dims:
+                tensors[index] = tensors[index].narrow(dim, start, TRIAL_LENGTH).contiguous()
+            yield forward(self.with_shapes(TRIAL_LENGTH)).with_tensors(tensors)
 
     def input_lines(self, draws: Mapping[int, str] = {}) -> list[str]:
         """What `at` does. The drawn tensors come first, so that they get the same values."""
@@ -110,7 +121,17 @@ def resizing_all(call: Call) -> Resizing:
         wider = Resizing(whole.call, whole.dims | found.dims, whole.in_shapes | found.in_shapes)
         small = all(sum(index == its for its, _ in wider.dims) <= 4 for index in wider.tensors)
         whole = wider if small and _works(wider) else whole
+    if not whole.dims:
+        raise DoesNotApply("it takes its tensors at no other size")
     return Resizing(call, whole.dims, whole.in_shapes)
+
+
+def resizing_count(call: Call, slot: Slot, with_dims: bool) -> Resizing:
+    """An integer argument changes, alone or with as many dims as can."""
+    resizing = replace(resizing_all(call) if with_dims else Resizing(call), count=slot)
+    if not _works(replace(resizing, call=forward(call))):
+        raise DoesNotApply("it takes no other value for an integer")
+    return resizing
 
 
 @lru_cache(maxsize=256)

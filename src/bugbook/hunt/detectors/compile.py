@@ -15,6 +15,12 @@ from bugbook.hunt.cases import Kind
 from bugbook.hunt.cases import evaluation as ev
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Wrong
+from bugbook.hunt.cases.comparing import (
+    OTHER_ORDER,
+    Difference,
+    difference,
+    values,
+)
 from bugbook.hunt.cases.errors import headline, is_ordinary_error
 from bugbook.hunt.cases.literals import literal
 from bugbook.hunt.cases.resizing import TRIAL_LENGTH, dims_of, resizing_from
@@ -57,16 +63,18 @@ def _steps(example: Call) -> list[_Step]:
     return steps
 
 
-def _results(step: _Step, function: Any, wanted: tuple[int, ...]) -> list[Any]:
+def _results(
+    step: _Step, function: Any, wanted: tuple[int, ...], jitter: ev.Change = lambda x: x
+) -> list[Any]:
     def under_autocast(*args: Any, **kwargs: Any) -> Any:
         with torch.autocast(torch.device(step.call.device).type, enabled=step.autocast):
             return function(*args, **kwargs)
 
     call = replace(step.call, function=under_autocast)
-    inputs = step.call.inputs()
+    inputs = list(map(jitter, step.call.inputs()))
     if wanted:
-        return ev.values(ev.gradients(call, inputs, wanted))
-    return ev.values([*call.apply(inputs), *inputs])
+        return values(ev.gradients(call, inputs, wanted))
+    return values(call.apply(inputs))
 
 
 def _probe(example: Call) -> None:
@@ -114,21 +122,19 @@ def _compare(
         cause, detail = f"compiled, it fails {when}", f"fails when compiled, {when}: "
         return Wrong(cause, detail + headline(error), _script(steps, wanted), Kind.ERROR_ON_VALID)
     # Fused kernels skip roundings, so under autocast only half precision's digits can agree.
-    loose = [
-        t.bfloat16() if step.autocast and t is not None and t.is_floating_point() else t
-        for t in expected
-    ]
-    for ours, theirs, like in zip(actual, expected, loose, strict=False):
-        if differs := ev.first_difference([ours], [theirs], like):
-            return Wrong(
-                f"the compiled {'gradient' if wanted else 'result'} differs {when}",
-                f"gives {differs[1]} when compiled, {when}",
-                _script(steps, wanted, like),
-            )
-    return None
+    share = 8 * torch.finfo(torch.bfloat16).eps if step.autocast else OTHER_ORDER
+    if not (found := difference(actual, expected, share)):
+        return None
+    eager = partial(_results, step, step.call.function, wanted)
+    ev.require_more_than_rounding(step.call, eager, expected, found)
+    return Wrong(
+        f"the compiled {'gradient' if wanted else 'result'} differs {when}",
+        f"gives {found.words} when compiled, {when}",
+        _script(steps, wanted, found),
+    )
 
 
-def _script(steps: list[_Step], wanted: tuple[int, ...], like: Any = None) -> str:
+def _script(steps: list[_Step], wanted: tuple[int, ...], found: Difference | None = None) -> str:
     first = steps[0].call
     lines = [
         "",
@@ -144,7 +150,8 @@ def _script(steps: list[_Step], wanted: tuple[int, ...], like: Any = None) -> st
             body.insert(0, f"f = torch.autocast({device})(f)")
         lines += ev.define(f"def call_{number}(f):", [*step.inputs, *body])
     earlier = [f"call_{number}(compiled)" for number in range(1, len(steps))]
-    last = ev.close_line(f"call_{len(steps)}(compiled)", f"call_{len(steps)}(eager)", like)
+    both = f"call_{len(steps)}(compiled)", f"call_{len(steps)}(eager)"
+    last = found.check_line(*both) if found else both[0]
     return first.script([*lines, "", *earlier, last], ["os", "tempfile"])
 
 

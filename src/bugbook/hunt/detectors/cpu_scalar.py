@@ -13,16 +13,18 @@ from bugbook.hunt.cases.case import (
     DoesNotApply,
     Wrong,
     device_at,
-    difference,
-    on_cpu,
     require_example,
     screen,
+)
+from bugbook.hunt.cases.comparing import (
+    OTHER_ARITHMETIC,
+    Difference,
+    difference,
+    values,
 )
 from bugbook.hunt.cases.errors import is_device_fault, is_operators
 
 TRAITS = {"gpus": 1}
-# The scalar may be converted, and the arithmetic ordered, differently on the host.
-_TOLERANCE = {"rtol": 1e-2, "atol": 1e-3}
 
 
 def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
@@ -60,20 +62,18 @@ def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
         if is_device_fault(error) or not is_operators(error):
             raise
         return  # some arguments belong on the CPU
+    found = None
     if place == DRY:
         ours, theirs = _forms(outputs), _forms(expected)
-        differs = None if ours == theirs else f"{ours} instead of {theirs}"
-    else:
-        # Random numbers are drawn where the scalar is, so they may differ for good reason.
-        same_device = _devices(outputs) == _devices(expected)
-        differs = (
-            difference(on_cpu(outputs), on_cpu(expected), **_TOLERANCE) if same_device else None
-        )
-    if differs:
+        found = None if ours == theirs else Difference(f"{ours} instead of {theirs}")
+    # Random numbers are drawn where the scalar is, so they may differ for good reason.
+    elif _devices(mutated) == _devices(twin):
+        found = difference(values(outputs), values(expected), OTHER_ARITHMETIC)
+    if found:
         raise Wrong(
             "the result depends on where a scalar lives",
-            f"gives {differs}, which it gives with that scalar on the GPU",
-            _script(mutated, twin, place),
+            f"gives {found.words}, which it gives with that scalar on the GPU",
+            _script(mutated, twin, place, found),
         )
 
 
@@ -82,26 +82,22 @@ def _forms(outputs: list[Any]) -> str:
     return " and ".join(f"{out.dtype} of shape {list(out.shape)}" for out in tensors)
 
 
-def _devices(outputs: list[Any]) -> list[object]:
-    return [out.device for out in outputs if isinstance(out, Tensor)]
+def _devices(call: Call) -> list[object]:
+    return [out.device for out in call.returned(call.inputs()) if isinstance(out, Tensor)]
 
 
-def _script(mutated: Call, twin: Call, place: str) -> str:
+def _script(mutated: Call, twin: Call, place: str, found: Difference) -> str:
     compare = (
         [
             "",
-            "def forms(result):",
-            "    leaves = torch.utils._pytree.tree_leaves(result)",
-            "    return [(t.shape, t.dtype) for t in leaves if torch.is_tensor(t)]",
+            "def forms(results):",
+            "    return [(t.shape, t.dtype) for t in results if torch.is_tensor(t)]",
             "",
             "",
             "assert forms(mixed()) == forms(on_gpu()), (forms(mixed()), forms(on_gpu()))",
         ]
         if place == DRY
-        else [
-            "",
-            "torch.testing.assert_close(mixed(), on_gpu(), rtol=1e-2, atol=1e-3, equal_nan=True)",
-        ]
+        else ["", found.check_line("mixed()", "on_gpu()")]
     )
     return mutated.script(
         [*mutated.function_lines("def mixed():"), *twin.function_lines("def on_gpu():"), *compare]

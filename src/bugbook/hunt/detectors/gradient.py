@@ -11,8 +11,13 @@ import torch
 from torch import Tensor
 
 from bugbook.hunt.cases import evaluation as ev
-from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.calls import Call, tracked_in
 from bugbook.hunt.cases.case import Case, DoesNotApply, Wrong, screening
+from bugbook.hunt.cases.comparing import (
+    is_inexact,
+    unit_of,
+    widened,
+)
 from bugbook.hunt.cases.copying import copy_to
 from bugbook.hunt.cases.differences import (
     AGREEMENT,
@@ -75,7 +80,7 @@ def _broadcasts(a: Tensor, b: Tensor) -> bool:
 
 @lru_cache(maxsize=8)
 def _in_double(call: Call) -> Call:
-    wide = [copy_to(t, "cpu", ev.widened(t).dtype) if ev.is_inexact(t) else t for t in call.tensors]
+    wide = [copy_to(t, "cpu", widened(t).dtype) if is_inexact(t) else t for t in call.tensors]
     double = ev.forward(call.with_tensors(wide))
     return double if ev.attempt(double.run) else ev.forward(call)
 
@@ -86,6 +91,14 @@ def _holds_numbers(call: Call, index: int) -> bool:
     floats = [t.float() if i == index else t for i, t in enumerate(call.tensors)]
     with screening():
         return bool(ev.attempt(call.with_tensors(floats).on("cpu").run))
+
+
+@lru_cache(maxsize=8)
+def _units(call: Call, tracked: tuple[int, ...]) -> list[float]:
+    """The scale of each output, if one is so small that a sum would hide its slope."""
+    inputs = [t.requires_grad_(i in tracked).clone() for i, t in enumerate(call.inputs())]
+    units = [unit_of(out) for out in tracked_in(call.apply(inputs))]
+    return units if min(units, default=1) < 1 else []
 
 
 @dataclass(frozen=True)
@@ -109,9 +122,11 @@ class _Scalar:
         inputs[self.index] = x.requires_grad_().clone()  # it may work in place
         leaves = [x if i == self.index else inputs[i].requires_grad_() for i in self.inner]
         weighted = ev.as_function(_WEIGHTED, "ts")
-        outs = [out for out in self.call.apply(inputs) if getattr(out, "requires_grad", False)]
+        outs = tracked_in(self.call.apply(inputs))
         if not outs or any(out.dtype == torch.complex32 or out.itemsize == 1 for out in outs):
             raise DoesNotApply("it has no derivative that can be summed")
+        if units := _units(self.call, (self.index, *self.inner)):
+            outs = [out / unit for out, unit in zip(outs, units, strict=False)]
         if self.inner:
             # Squared, so that the upstream gradient depends on x, as it does in a network.
             grads = ev.grad([(weighted(outs) + 1) ** 2], leaves, create_graph=True)
@@ -129,7 +144,9 @@ class _Scalar:
         names[self.index] = "x.requires_grad_().clone()"
         leaves = ["x" if i == self.index else f"arg{i}" for i in self.inner]
         made += [f"{leaf}.requires_grad_()" for leaf in leaves if leaf != "x"]
-        body = [seed, *ev.tracked_lines(self.call, names)]
+        body = [seed, *self.call.tracked_lines(names)]
+        if units := _units(self.call, (self.index, *self.inner)):
+            body += [f"outs = [out / unit for out, unit in zip(outs, {units})]"]
         if self.inner:
             options = f"[{', '.join(leaves)}], create_graph=True, allow_unused=True"
             body += [f"grads = torch.autograd.grad((weighted(outs) + 1) ** 2, {options})"]
@@ -164,7 +181,7 @@ def _orders(index: int, point: _Point, example: Call) -> Iterator[_Scalar]:
 
 
 def _probe(index: int, point: _Point, example: Call) -> None:
-    integers = point != _AS_GIVEN and not ev.is_inexact(example.tensors[point.tensor])
+    integers = point != _AS_GIVEN and not is_inexact(example.tensors[point.tensor])
     if integers and not _holds_numbers(ev.forward(example), point.tensor):
         raise DoesNotApply("its integers are indices")
     # One that works in place has a derivative only for a copy, which is what it gets here.

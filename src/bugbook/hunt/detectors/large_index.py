@@ -4,7 +4,7 @@ How the pieces' results combine is learnt from the operator itself, on a small i
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,10 +20,15 @@ from bugbook.hunt.cases.case import (
     Case,
     DoesNotApply,
     Wrong,
-    difference,
     require_example,
     runs,
     screening,
+)
+from bugbook.hunt.cases.comparing import (
+    OTHER_ARITHMETIC,
+    OTHER_ORDER,
+    Difference,
+    difference,
 )
 from bugbook.hunt.cases.errors import is_device_fault
 from bugbook.hunt.cases.evaluation import require_not_random
@@ -34,8 +39,6 @@ LIMIT = 2**31
 PIECES = 16
 _PERIOD = 101  # a prime: an offset that wraps at a power of two lands on another value
 _REDUCTIONS = ("sum", "mean", "amax", "amin")
-_LOOSE = {"rtol": 1e-2, "atol": 1e-3}  # a sum of half a billion floats loses some digits
-_TIGHT = {"rtol": 1e-3, "atol": 1e-5}
 
 Rule = int | str  # the dim along which results join, or the reduction that combines them
 
@@ -125,7 +128,7 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
                 shown.on(place),
                 partial(_probe, growth, place, memory_bytes),
                 valid=partial(_survives_small, growth),
-                crash_script=partial(_script, growth, place, None),
+                crash_script=partial(_script, growth, place),
             )
 
 
@@ -154,11 +157,11 @@ def _probe(growth: _Growth, place: str, memory_bytes: int) -> None:
     if place != "cpu" and screened:  # a GPU gets only what the CPU took
         with screening():
             growth.call.apply(growth.inputs(growth.length, "cpu"))
-    if differs := _disagreement(growth, growth.length, place, rule):
+    if found := _disagreement(growth, growth.length, place, rule):
         raise Wrong(
             "a large input disagrees with its pieces",
-            f"gives {differs}, which the same work gives in {PIECES} pieces",
-            _script(growth, place, rule),
+            f"gives {found.words}, which the same work gives in {PIECES} pieces",
+            _script(growth, place, rule, found),
         )
 
 
@@ -168,7 +171,7 @@ def _learn(growth: _Growth, device: str) -> tuple[_Growth, Rule, int]:
     for tried in dict.fromkeys([growth, replace(growth, grown=(0,))]):
         try:
             inputs = tried.inputs(larger, device)
-            outputs = [t for t in tried.call.on(device).apply(inputs) if isinstance(t, Tensor)]
+            outputs = [t for t in tried.call.on(device).returned(inputs) if isinstance(t, Tensor)]
             rules: list[Rule] = [*range(outputs[0].ndim), *_REDUCTIONS]
             for rule in rules:
                 if not any(_disagreement(tried, n, device, rule) for n in (small, larger)):
@@ -182,42 +185,44 @@ def _learn(growth: _Growth, device: str) -> tuple[_Growth, Rule, int]:
     raise DoesNotApply("no simple rule combines the results of pieces into that of the whole")
 
 
-def _disagreement(growth: _Growth, length: int, device: str, rule: Rule) -> str | None:
+def _disagreement(growth: _Growth, length: int, device: str, rule: Rule) -> Difference | None:
+    def first(tensors: list[Tensor]) -> Tensor:
+        """A second output is often indices, which pieces count anew."""
+        return next(out for out in call.returned(tensors) if isinstance(out, Tensor))
+
     call, inputs = growth.call.on(device), growth.inputs(length, device)
-    # Only the first output is compared: a second is often indices, which pieces count anew.
-    first: Callable[[list[Tensor]], Tensor] = lambda tensors: call.apply(tensors)[0]  # noqa: E731
     results = map(first, growth.pieces(inputs))
     if isinstance(rule, str):
         stacked = torch.stack(list(results))
         wide = stacked.double() if rule == "mean" and not stacked.is_complex() else stacked
         whole = first(inputs)
-        tolerance = _LOOSE if length > _PERIOD * PIECES or whole.itemsize < 4 else _TIGHT
-        return difference([whole], [getattr(wide, rule)(0).to(whole.dtype)], **tolerance)
+        # A sum of half a billion floats loses some digits.
+        share = OTHER_ARITHMETIC if length > _PERIOD * PIECES else OTHER_ORDER
+        return difference([whole], [getattr(wide, rule)(0).to(whole.dtype)], share)
     parts = first(inputs).chunk(PIECES, rule)
     if len(parts) != PIECES:
-        return "too few results"
-    differences = (difference([a], [b], **_LOOSE) for a, b in zip(parts, results, strict=True))
-    return next(filter(None, differences), None)
+        return Difference("too few results", 0, (0, 0))
+    found = (difference([a], [b], OTHER_ARITHMETIC) for a, b in zip(parts, results, strict=True))
+    return next(filter(None, found), None)
 
 
-def _script(growth: _Growth, device: str, rule: Rule | None) -> str:
+def _script(growth: _Growth, device: str, rule: Rule = 0, found: Difference | None = None) -> str:
     call = growth.call.on(device)
     lines = growth.input_lines(growth.length, device)
-    if rule is None:
+    if found is None:
         return call.script([*lines, call.source()])
     names = [
         f"arg{i}.chunk({PIECES}, {growth.dim})[k].contiguous()" if i in growth.grown else f"arg{i}"
         for i in range(len(call.tensors))
     ]
-    first_output = "torch.utils._pytree.tree_leaves({})[0]".format
-    lines += [
-        f"whole = {first_output(call.source())}",
-        f"pieces = ({first_output(call.source(names))} for k in range({PIECES}))",
-    ]
-    close = "torch.testing.assert_close({}, rtol=1e-2, atol=1e-3, equal_nan=True)"
+    whole, piece = (
+        f"next(filter(torch.is_tensor, {call.results_source(its, held=False)}))"
+        for its in (None, names)
+    )
+    lines += [f"whole = {whole}", f"pieces = ({piece} for k in range({PIECES}))"]
     if isinstance(rule, str):
         wide = ".double()" if rule == "mean" else ""
         lines += [f"expected = torch.stack(list(pieces)){wide}.{rule}(0).to(whole.dtype)"]
-        return call.script([*lines, close.format("whole, expected")])
+        return call.script([*lines, found.check_line("[whole]", "[expected]")])
     lines += [f"for part, piece in zip(whole.chunk({PIECES}, {rule}), pieces):"]
-    return call.script([*lines, f"    {close.format('part, piece')}"])
+    return call.script([*lines, f"    {found.check_line('[part]', '[piece]')}"])

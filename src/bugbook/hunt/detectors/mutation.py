@@ -7,8 +7,11 @@ import torch
 from torch import Tensor
 
 from bugbook.hunt.cases import evaluation as ev
-from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.calls import Call, tracked_in
 from bugbook.hunt.cases.case import Case, DoesNotApply, Wrong
+from bugbook.hunt.cases.comparing import (
+    is_written,
+)
 from bugbook.hunt.cases.layouts import TRANSPOSED
 
 TRAITS = {"examples": 7}
@@ -54,10 +57,10 @@ def _declares_writes(call: Call) -> bool:
 def _probe_forward(call: Call) -> None:
     inputs = call.inputs()
     versions = [tensor._version for tensor in inputs]
-    outputs = call.apply(inputs)
+    outputs = call.returned(inputs)
     for index, (before, after) in enumerate(zip(call.tensors, inputs, strict=True)):
         declared = after._version > versions[index] or call.is_buffer(index)
-        if ev.is_written(before, after) and not (declared or _declares_writes(call)):
+        if is_written(before, after) and not (declared or _declares_writes(call)):
             lines = [
                 f"before = arg{index}.clone()",
                 call.source(),
@@ -94,7 +97,7 @@ def _shares_in_secret(out: Any, tensor: Tensor) -> bool:
 
 def _alias_lines(call: Call, position: int, index: int) -> list[str]:
     return [
-        f"out = {ev.LEAVES}({call.source()})[{position}]",
+        f"out = {call.results_source(held=False)}[{position}]",
         f"before, version = arg{index}.clone(), arg{index}._version",
         "out[(0,) * out.ndim] = not out[(0,) * out.ndim]",
         f"unseen = arg{index}._version == version and not torch.equal(arg{index}, before)",
@@ -106,7 +109,7 @@ def _probe_backward(call: Call, wanted: Sequence[int]) -> None:
     """Other nodes of the graph may hold the same tensors, so no version counter excuses this."""
     inputs = call.inputs()
     leaves = [inputs[index].requires_grad_() for index in wanted]
-    outs = [out for out in call.apply(inputs) if getattr(out, "requires_grad", False)]
+    outs = tracked_in(call.apply(inputs))
     upstream = [torch.rand(out.shape).to(out) for out in outs]
     watched = {f"arg{i}": (ev.name_of(call, i), inputs[i]) for i in range(len(inputs))}
     watched = {key: pair for i, (key, pair) in enumerate(watched.items()) if not call.is_buffer(i)}
@@ -115,7 +118,7 @@ def _probe_backward(call: Call, wanted: Sequence[int]) -> None:
     copies = {key: tensor.detach().cpu().clone() for key, (_, tensor) in watched.items()}
     ev.grad(outs, leaves, upstream)
     for key, (name, tensor) in watched.items():
-        if tensor.layout == torch.strided and ev.is_written(copies[key], tensor):
+        if tensor.layout == torch.strided and is_written(copies[key], tensor):
             *steps, backward = ev.pass_lines(call, wanted)
             lines = [*steps, f"before = {key}.clone()", backward, _UNCHANGED.format(key)]
             raise Wrong(

@@ -17,16 +17,19 @@ from bugbook.hunt.cases.case import (
     Refused,
     Wrong,
     as_control,
-    difference,
-    on_cpu,
     require_example,
-    require_values,
     runs,
     screen,
     screening,
 )
+from bugbook.hunt.cases.comparing import (
+    Difference,
+    difference,
+    values,
+)
 from bugbook.hunt.cases.dim_arguments import dim_arguments
 from bugbook.hunt.cases.errors import headline, is_deliberate, is_ordinary_error
+from bugbook.hunt.cases.evaluation import require_more_than_rounding
 from bugbook.hunt.cases.literals import Name, literal
 
 Dims = int | Sequence[int]
@@ -52,14 +55,16 @@ class _Argument:
             screen(self.call, call)
             # Another dim may not suit the shapes, so a crash says nothing about its sign.
             with screening(self.place == "cpu"):
-                return on_cpu(call.run()) if runs(call) else None
+                return values(call.run()) if runs(call) else None
         return None
 
     @cached_property
     def ranks(self) -> list[int]:
         """A dim may count from any input's rank or output's. The dims taken narrow that down."""
         inputs = [self.call.tensors[index] for index in self.call.operands]
-        tensors = [t for t in (*inputs, *(self.outputs(self.given) or ())) if isinstance(t, Tensor)]
+        given = self.outputs(self.given) or []
+        outputs = given[: len(given) - len(self.call.state)]  # without a module's weights
+        tensors = [t for t in (*inputs, *outputs) if isinstance(t, Tensor)]
         ranks = list(dict.fromkeys(max(tensor.ndim, 1) for tensor in tensors))
         if not isinstance(self.given, int) or len(ranks) == 1:
             return ranks
@@ -127,14 +132,13 @@ def _probe(argument: _Argument, dims: Dims, places: tuple[int, ...], backward: b
         raise DoesNotApply("the argument is out of range for a dim")
     example = argument.set_to(dims, backward).on(argument.place)
     with as_control("the example"):
-        expected = on_cpu(example.run())
-    require_values(expected)
+        expected = values(example.run())
     failures = []
     for rank in ranks:
         if not (failure := _failure(argument, example, expected, dims, _flip(dims, places, rank))):
             return
         failures.append(failure)
-    if difference(on_cpu(example.run()), expected):
+    if difference(values(example.run()), expected):
         raise CannotRun("two runs of the example give different results")
     if backward:
         try:
@@ -151,7 +155,7 @@ def _failure(
     script = partial(_script, example, argument.slot, dims, flipped)
     try:
         screen(argument.call, mutated)
-        differs = difference(on_cpu(mutated.run()), expected)
+        differs = difference(values(mutated.run()), expected)
     except Refused:
         return CannotRun("the CPU rejects a dim with the other sign")
     except Exception as error:
@@ -164,14 +168,17 @@ def _failure(
         return Wrong("a dim works with one sign only", detail, script(), Kind.ERROR_ON_VALID)
     if not differs:
         return None
+    require_more_than_rounding(example, example.run, expected, differs)
     return Wrong(
         f"the {'gradient' if example.backward else 'result'} depends on the sign of a dim",
-        f"gives {differs}, which it gives when the same dim is written as {literal(dims)}",
-        script(),
+        f"gives {differs.words}, which it gives when the same dim is written as {literal(dims)}",
+        script(differs),
     )
 
 
-def _script(example: Call, slot: Slot, dims: Dims, flipped: Dims) -> str:
+def _script(
+    example: Call, slot: Slot, dims: Dims, flipped: Dims, found: Difference | None = None
+) -> str:
     run = example.with_argument(slot, Name("dim")).function_lines("def run(dim):")
-    calls = f"run({literal(flipped)}), run({literal(dims)})"
-    return example.script([*run, "", f"torch.testing.assert_close({calls}, equal_nan=True)"])
+    calls = f"run({literal(flipped)})", f"run({literal(dims)})"
+    return example.script([*run, "", found.check_line(*calls) if found else calls[0]])

@@ -11,7 +11,15 @@ from torch import Tensor
 from bugbook.hunt.cases import Kind
 from bugbook.hunt.cases import evaluation as ev
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import Case, DoesNotApply, Wrong, require_values
+from bugbook.hunt.cases.case import Case, DoesNotApply, Wrong
+from bugbook.hunt.cases.comparing import (
+    OTHER_ORDER,
+    Difference,
+    difference,
+    is_inexact,
+    is_written,
+    values,
+)
 from bugbook.hunt.cases.errors import headline, is_ordinary_error
 from bugbook.hunt.cases.layouts import CONTIGUOUS, LAYOUTS, Layout
 
@@ -39,17 +47,16 @@ class _Trial:
     wanted: tuple[int, ...]
 
     def results(self, change: ev.Change, jitter: ev.Change = lambda x: x) -> list[Any]:
-        """The gradients, or else the outputs and then the inputs, which it may have written."""
+        """The gradients, or else the results."""
 
         def views(inputs: Sequence[Tensor]) -> list[Tensor]:
             return [jitter(change(t) if i in self.changed else t) for i, t in enumerate(inputs)]
 
         inputs = ev.forward(self.call).inputs()
         if not self.wanted:
-            inputs = views(inputs)
-            return ev.values([*self.call.apply(inputs), *inputs])
+            return values(self.call.apply(views(inputs)))
         upstream = jitter if self.changed else lambda x: jitter(change(x))
-        return ev.values(ev.gradients(self.call, inputs, self.wanted, upstream, views))
+        return values(ev.gradients(self.call, inputs, self.wanted, upstream, views))
 
 
 @lru_cache(maxsize=8)
@@ -59,20 +66,20 @@ def _plain_results(trial: _Trial) -> list[Any]:
 
 @lru_cache(maxsize=8)
 def _outputs(call: Call) -> list[Any]:
-    return call.run()
+    return call.returned(call.inputs())
 
 
 @lru_cache(maxsize=8)
 def _written(call: Call) -> list[int]:
     inputs = call.inputs()
     call.apply(inputs)
-    return [i for i, tensor in enumerate(call.tensors) if ev.is_written(tensor, inputs[i])]
+    return [i for i, tensor in enumerate(call.tensors) if is_written(tensor, inputs[i])]
 
 
 @lru_cache(maxsize=8)
 def _with_out(call: Call) -> Call | None:
     outputs = _outputs(call)
-    if "out" in call.kwargs or call.state or not all(isinstance(t, Tensor) for t in outputs):
+    if "out" in call.kwargs or call.state or not all(map(torch.is_tensor, outputs)):
         return None
     outs = tuple(torch.zeros(out.shape, dtype=out.dtype) for out in outputs)
     with_out = call.with_argument("out", outs[0] if len(outs) == 1 else outs)
@@ -82,7 +89,7 @@ def _with_out(call: Call) -> Call | None:
 def _trial(target: Target, layout: Layout, call: Call) -> _Trial:
     plain, wanted = ev.forward(call), ev.wanted_in(call)
     if target == UPSTREAM:
-        outs = (out for out in _outputs(plain) if isinstance(out, Tensor) and ev.is_inexact(out))
+        outs = filter(is_inexact, [*_outputs(plain), *(call.tensors[i] for i in _written(plain))])
         if not any(out.numel() and layout.fits(out) for out in outs):
             raise DoesNotApply("its outputs cannot take this layout")
         return _Trial(call, (), wanted)
@@ -99,8 +106,6 @@ def _trial(target: Target, layout: Layout, call: Call) -> _Trial:
 
 def _probe(target: Target, layout: Layout, call: Call) -> None:
     ev.require_not_random(call)
-    if not _written(ev.forward(call)):
-        require_values(ev.values(_outputs(ev.forward(call))))
     trial = _trial(target, layout, call)
 
     def strided(tensor: Tensor) -> Tensor:
@@ -114,7 +119,7 @@ def _probe(target: Target, layout: Layout, call: Call) -> None:
     name = ev.name_of(call, target) if isinstance(target, int) else target
     owner = "an input" if isinstance(target, int) else target
     try:
-        differs = ev.first_difference(trial.results(strided), expected)
+        differs = difference(trial.results(strided), expected, OTHER_ORDER)
     except Exception as error:
         # A forward pass may refuse a layout. If it takes one, the backward pass must too.
         forward = _Trial(call, trial.changed, ())
@@ -130,35 +135,22 @@ def _probe(target: Target, layout: Layout, call: Call) -> None:
         ) from error
     if not differs:
         return
-    position, words = differs
-    _require_stable(trial, contiguous, expected, position)
+    ev.require_stable(trial.call, partial(trial.results, contiguous), expected, differs)
     if call.backward and trial.changed:
         forward = _Trial(call, trial.changed, ())
-        if ev.first_difference(forward.results(strided), forward.results(contiguous)):
+        if difference(forward.results(strided), forward.results(contiguous), OTHER_ORDER):
             raise DoesNotApply("the forward pass differs already")
     raise Wrong(
         f"the {'gradient' if call.backward else 'result'} depends on the strides of {owner}",
-        f"gives {words} when {name} is {layout.words}, and not contiguous",
-        _script(trial, layout, expected[position]),
+        f"gives {differs.words} when {name} is {layout.words}, and not contiguous",
+        _script(trial, layout, differs),
     )
 
 
-def _require_stable(trial: _Trial, change: ev.Change, expected: Sequence[Any], at: int) -> None:
-    """At a tie or a singular matrix, another order of summation may decide the result."""
-    floats = [t.dtype for t in trial.call.tensors if ev.is_inexact(t)]
-    for jitter in ev.jitters(max((torch.finfo(dtype).eps for dtype in floats), default=0)):
-        nearby = ev.attempt(partial(trial.results, change, jitter))
-        if nearby is None or ev.first_difference(nearby[at : at + 1], expected[at : at + 1]):
-            raise DoesNotApply("a rounding error in its input changes its result")
-
-
-def _script(trial: _Trial, layout: Layout, like: Tensor | None = None) -> str:
+def _script(trial: _Trial, layout: Layout, found: Difference | None = None) -> str:
     call, source = trial.call, layout.source
     views = [f"arg{index} = layout(arg{index})" for index in trial.changed]
     *steps, result = ev.pass_lines(call, trial.wanted, "{}" if views else "layout({})", views)
-    if not trial.wanted:
-        written = [i for i in _written(call) if i in call.operands and "out" not in call.kwargs]
-        result = ", ".join([result, *(f"arg{index}" for index in written)])
     if not trial.changed and len(outs := _outputs(ev.forward(call))) > 1:
         ranks = {out.ndim for out in outs if isinstance(out, Tensor) and layout.fits(out)}
         source += f" if x.ndim in {sorted(ranks)} else x"
@@ -169,7 +161,7 @@ def _script(trial: _Trial, layout: Layout, like: Tensor | None = None) -> str:
             *ev.define("def run(layout):", [*ev.input_lines(call), *steps, result]),
             "",
             f"expected = run({plain})",
-            ev.close_line("run(strided)", "expected", like),
+            found.check_line("run(strided)", "expected") if found else "run(strided)",
         ]
     )
 

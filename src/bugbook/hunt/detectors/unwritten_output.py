@@ -17,13 +17,15 @@ from bugbook.hunt.cases.case import (
     DoesNotApply,
     Wrong,
     device_at,
-    difference,
     may_hold_indices,
-    on_cpu,
     require_example,
-    require_values,
     runs,
     screen,
+)
+from bugbook.hunt.cases.comparing import (
+    Difference,
+    difference,
+    values,
 )
 from bugbook.isolate.dry import counters
 
@@ -103,15 +105,14 @@ def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
         if counters.launches(0) > before:
             return  # the host code was content, and no more can be seen
     first, second = (_run_marked(mutated, mark) for mark in MARKS)
-    require_values(first)
     if differs := difference(second, first):
         if difference(_run_marked(mutated, MARKS[0]), first):
             raise CannotRun("two runs with the same mark give different results")
         what = "a gradient" if mutated.backward else "an output"
         raise Wrong(
             f"{what} holds uninitialised memory",
-            f"gives {differs} when newly allocated memory holds garbage instead of zeros",
-            _script(mutated),
+            f"gives {differs.words} when newly allocated memory holds garbage instead of zeros",
+            _script(mutated, differs),
         )
 
 
@@ -123,10 +124,10 @@ def _run_marked(call: Call, mark: int) -> list[Any]:
         sizes = _blocks_to_mark(call)
         blocks = [torch.full((size,), mark, dtype=torch.uint8).to(call.device) for size in sizes]
         del blocks  # back to the caching allocator, which hands them out again
-        return on_cpu(call.run())
+        return values(call.run())
     _libc().mallopt(_M_PERTURB, _perturbation(mark))
     try:
-        return on_cpu(call.run())
+        return values(call.run())
     finally:
         _libc().mallopt(_M_PERTURB, 0)
 
@@ -155,7 +156,7 @@ def _marks_reach_tensors() -> bool:
     return all(bool((_run_marked(empty, mark)[0] == mark).all()) for mark in MARKS)
 
 
-def _script(call: Call) -> str:
+def _script(call: Call, found: Difference) -> str:
     if call.device == "cpu":
         imports = ["ctypes"]
         marking = [
@@ -181,7 +182,7 @@ def _script(call: Call) -> str:
             *call.function_lines("def run(mark):", marking),
             "",
             *both,
-            "torch.testing.assert_close(garbage, zeros, equal_nan=True)",
+            found.check_line("garbage", "zeros"),
         ],
         imports,
     )

@@ -51,7 +51,7 @@ def _probe(on_host: Call, control: Call, mutated: Call, place: str) -> None:
     inputs, allocated, refusal = mutated.inputs(), _allocations(), None
     with _counting_launches(place) as launches:
         try:
-            outputs = mutated.apply(inputs)
+            outputs = mutated.returned(inputs)
         except Exception as error:
             if is_device_fault(error) or not is_operators(error):
                 raise
@@ -106,7 +106,8 @@ def _fails_anywhere(mutated: Call) -> bool:
 def _needs_no_gpu(mutated: Call) -> bool:
     """Whether the GPU tensors give only their shapes, as in `cpu_scalar.expand_as(gpu_tensor)`."""
     try:
-        outputs = mutated.on("meta", mutated.kept_on_cpu).run()
+        on_meta = mutated.on("meta", mutated.kept_on_cpu)
+        outputs = on_meta.returned(on_meta.inputs())
     except Exception:
         return False
     return bool(mutated.kept_on_cpu) and all(t.is_cpu for t in outputs if isinstance(t, Tensor))
@@ -156,7 +157,7 @@ def _output_script(call: Call) -> str:
     return call.script(
         [
             *_start(call),
-            f"outs = torch.utils._pytree.tree_leaves({call.source()})",
+            f"outs = {call.results_source(held=False)}",
             "devices = {str(out.device) for out in outs if torch.is_tensor(out)}",
             f'assert devices == {{"{OTHER}"}}, f"the outputs are on {{devices}}"',
         ]

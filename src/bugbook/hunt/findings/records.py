@@ -74,6 +74,7 @@ class Coverage:
     # Mutated calls, by how they ended: held, refused, failed, could-not-run or OWN_ERROR.
     cases: dict[str, int] = field(default_factory=dict)
     why_cases_could_not_run: dict[str, int] = field(default_factory=dict)  # in exercised operators
+    why_cases_failed: dict[str, int] = field(default_factory=dict)  # by cause
     # Each reason, with the operators that it concerns.
     why_could_not_run: dict[str, list[str]] = field(default_factory=dict)
     why_did_not_apply: dict[str, list[str]] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from pathlib import Path
 from bugbook.core import stored
 from bugbook.core.markup import escape, table
 from bugbook.core.records import Evidence
+from bugbook.hunt.cases import UNCOMPARED
 from bugbook.hunt.findings.records import KINDS as KINDS
 from bugbook.hunt.findings.records import OWN_ERROR, Coverage, Finding, printable
 
@@ -118,7 +119,7 @@ def _as_text(report: Findings, repros: bool, known: int) -> str:
     lines += ["", "What each detector tried:"]
     width = max(map(len, report.coverage), default=0)
     for detector, coverage in report.coverage.items():
-        first, *rest = _coverage_lines(coverage)
+        first, *rest = *_coverage_lines(coverage), *_unlisted(report, detector, known)
         lines += [f"  {detector:{width}}  {first}", *(f"{'':{width + 6}}{line}" for line in rest)]
     return printable(lines)
 
@@ -129,8 +130,8 @@ def _as_markdown(report: Findings) -> str:
         parts.append(f"**{escape(group[0].heading)}**")
         parts += [finding.in_markdown(folded=True) for finding in group]
     rows = (
-        [f"`{detector}`", escape("; ".join(_coverage_lines(coverage)))]
-        for detector, coverage in report.coverage.items()
+        [f"`{detector}`", escape("; ".join([*_coverage_lines(its), *_unlisted(report, detector)]))]
+        for detector, its in report.coverage.items()
     )
     return "\n\n".join([*parts, table(["Detector", "What it tried"], rows)])
 
@@ -155,6 +156,8 @@ def _failures(report: Findings) -> Iterator[str]:
         yield f"an error in bugbook itself, not in the operator, hit {', '.join(report.broken)}"
     for example in report.failing_examples:
         yield f"an example fails as it is, in {example}"
+    whys = ((*c.why_could_not_run, *c.why_cases_could_not_run) for c in report.coverage.values())
+    yield from dict.fromkeys(why for its in whys for why in its if why.startswith(UNCOMPARED))
     if unchecked := report.unchecked:
         few = len(unchecked) <= _ALL_NAMED
         yield f"no detector ran on {', '.join(unchecked) if few else f'{len(unchecked)} operators'}"
@@ -195,6 +198,21 @@ def _coverage_lines(coverage: Coverage) -> list[str]:
         if others := sum(len(ops) for _, ops in ranked[shown:]):
             lines.append(f"{verb} {others} more for other reasons, which the JSON lists")
     return [*lines, *_partly(coverage)]
+
+
+def _unlisted(report: Findings, detector: str, known: int = 0) -> Iterator[str]:
+    """Why calls failed, where the report has no finding of this detector to show for them."""
+    for cause, count in report.coverage[detector].why_cases_failed.items():
+        listed = [finding.detector for finding in report if finding.cause == cause]
+        if detector in listed:
+            continue
+        if listed:
+            note = f"reported under {listed[0]}"
+        elif any(finding.cause == cause for finding in report.unconfirmed):
+            note = "not confirmed in a fresh process"
+        else:
+            note = "in the baseline" if known else "counted with another crash"
+        yield f"{_counted(count, 'call')} failed ({note}): {cause}"
 
 
 def _partly(coverage: Coverage) -> list[str]:

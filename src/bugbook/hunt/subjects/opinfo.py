@@ -9,7 +9,11 @@ from typing import Any
 import torch
 
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import CannotRun, difference, on_cpu, runs
+from bugbook.hunt.cases.case import CannotRun, runs
+from bugbook.hunt.cases.comparing import (
+    difference,
+    values,
+)
 from bugbook.hunt.cases.errors import headline
 from bugbook.hunt.subjects import samples
 
@@ -93,4 +97,5 @@ def _agree(public: Call, wrapped: Call) -> bool:
         return public.function(*args, **kwargs)
 
     ours = replace(public, function=seeded)
-    return difference(on_cpu(ours.run()), on_cpu(wrapped.run())) is None
+    actual, expected = (values(call.returned(call.inputs())) for call in (ours, wrapped))
+    return not difference(actual, expected)

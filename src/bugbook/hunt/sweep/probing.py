@@ -229,4 +229,5 @@ def _failed(
         cause,
         str(torch.__version__),
     )
-    return {"status": "failed", "suspect": {"finding": asdict(finding), "symptom": symptom}}
+    suspect = {"finding": asdict(finding), "symptom": symptom}
+    return {"status": "failed", "reason": cause, "suspect": suspect}

@@ -60,7 +60,7 @@ def suspect_key(suspect: Mapping[str, Any]) -> str:
 
 
 def coverage_of(detector: str, results: Iterable[Mapping[str, Any]]) -> Coverage:
-    coverage, cases, partly = Coverage(), Counter[str](), Counter[str]()
+    coverage, cases, partly, failed = Coverage(), Counter[str](), Counter[str](), Counter[str]()
     by_op: dict[str, dict[str, Counter[str]]] = {}
     for result in results:
         for name, status, reason, count in result["endings"]:
@@ -75,6 +75,7 @@ def coverage_of(detector: str, results: Iterable[Mapping[str, Any]]) -> Coverage
         if any(status in endings for status in _TRIED):
             coverage.exercised += 1
             partly.update(endings.get("could-not-run", {}))
+            failed.update(endings.get("failed", {}))
             continue
         if reasons := endings.get("could-not-run"):
             coverage.could_not_run += 1
@@ -90,4 +91,5 @@ def coverage_of(detector: str, results: Iterable[Mapping[str, Any]]) -> Coverage
     coverage.applied = coverage.exercised + coverage.could_not_run
     coverage.cases = dict(cases)
     coverage.why_cases_could_not_run = dict(partly.most_common())
+    coverage.why_cases_failed = dict(failed.most_common())
     return coverage
