@@ -14,7 +14,6 @@ import re
 import subprocess
 import sys
 import threading
-import warnings
 
 import pytest
 import torch
@@ -154,9 +153,31 @@ def test_a_module_is_moved_to_each_gpu_and_nothing_that_it_caches_is_left_behind
     assert (report, report.coverage["wrong-device"].cases["held"]) == ([], 1)
 
 
+class Metric(nn.Module):
+    """As in torchmetrics, its state is no buffer, and moves with `.to()`."""
+
+    def __init__(self):
+        super().__init__()
+        self.total = torch.zeros(3, 3)
+
+    def _apply(self, fn):
+        self.total = fn(self.total)
+        return super()._apply(fn)
+
+    def forward(self, x):
+        return x[..., None].lerp(self.total, 0.5)
+
+
+@needs_dry
+def test_a_module_is_moved_with_its_own_to():
+    report = bugbook.check(Metric(), X, detectors=["wrong-device", "low-precision"])
+    assert (report, [its.exercised for its in report.coverage.values()]) == ([], [1, 1])
+
+
 @needs_dry
 def test_a_mask_left_on_the_cpu_fails_the_gate_with_a_repro_that_runs_as_it_says(tmp_path):
-    (finding,) = bugbook.check(Scaled().masked, X, detectors=FIRST_FOUR)
+    (finding,) = report = bugbook.check(Scaled().masked, X, detectors=FIRST_FOUR)
+    assert f"calls failed (reported under {finding.detector}): {finding.cause}" in repr(report)
     assert (finding.op, finding.kind) == ("Scaled.masked", Kind.ERROR_ON_VALID)
     assert repr(finding).startswith("Error on valid input: it works on the CPU but not on a GPU")
     (script := tmp_path / "script.py").write_text(finding.repro)
@@ -190,14 +211,21 @@ def test_assert_clean_fails_when_nothing_was_checked():
         bugbook.assert_clean(lambda x, d: x.sum(d), X, 1, detectors=["negative-dim"])
 
 
-def test_assert_clean_keeps_its_four_detectors_unless_it_is_asked_for_all():
+def test_assert_clean_runs_what_check_runs():
     def flat_sum(x):
         return x.as_strided((x.numel(),), (1,)).cumsum(0)
 
-    with warnings.catch_warnings(action="ignore"):  # of the GPU detectors, on a CPU build
-        bugbook.assert_clean(flat_sum, X.long())
     with pytest.raises(AssertionError, match="depends on the strides"):
-        bugbook.assert_clean(flat_sum, X.long(), detectors="all")
+        bugbook.assert_clean(flat_sum, X.long())
+
+
+def test_one_example_that_cannot_be_compared_fails_the_command(target, capsys):
+    target.write_text(
+        f"{EXAMPLES}\ndef total(x, dim): return x.sum(dim) if dim else lambda: x\n"
+        "EXAMPLES = [partial(total, x, 0), partial(total, x[0], -1)]"
+    )
+    assert main(["check", "--detector=strides", str(target)]) == 1
+    assert "its result cannot be compared: a function in it" in capsys.readouterr().err
 
 
 def test_an_error_in_a_detector_is_bugbooks_and_fails_the_gate(monkeypatch):
@@ -394,7 +422,7 @@ def test_an_example_gives_the_same_as_it_is_in_a_worker_and_in_a_script(function
     example = example_of(function, args, {})
     call = load(as_operator(example.call, example.name), tmp_path)
     expected = torch.utils._pytree.tree_leaves(copy.deepcopy(function)(*args))
-    torch.testing.assert_close(call.run(), expected)
+    torch.testing.assert_close(call.returned(call.inputs()), expected)
     backward = call.with_backward()
     script = backward.script([*backward.function_lines("def run():"), "gradients = run()"])
     torch.testing.assert_close(list(cell(script)["gradients"]), backward.run())
@@ -403,7 +431,11 @@ def test_an_example_gives_the_same_as_it_is_in_a_worker_and_in_a_script(function
 def test_a_scripts_own_names_keep_clear_of_the_operators(tmp_path):
     names = cell("from torch import zeros as outs, sum\ndef run(x): return sum(x + outs(1))")
     call = load(as_operator(Call(names["run"], (X,), {}, "f"), "f"), tmp_path)
-    lines = [*call.function_lines("def run():"), "outs = run()", "result = sum([outs, run()])"]
+    lines = [
+        *call.function_lines("def run():"),
+        "outs = run()",
+        "result = sum([outs[0], run()[0]])",
+    ]
     assert cell(call.script(lines))["result"] == 2 * X.sum()
     assert apart("outs = 1  # as it was", "x = 1") == "outs = 1  # as it was"
 

@@ -20,6 +20,7 @@ from bugbook.hunt.findings import saving
 from bugbook.hunt.findings.faults import NO_REVIEW, faults_in
 from bugbook.hunt.findings.page import findings_page
 from bugbook.hunt.findings.records import Coverage, Finding, Kind
+from bugbook.hunt.findings.refresh import refreshed
 from bugbook.hunt.findings.report import Findings, load_findings
 from bugbook.hunt.subjects import Subject, databases, samples
 from bugbook.hunt.subjects.false_alarms import FALSE_ALARMS
@@ -325,6 +326,17 @@ def test_faults_are_ranked_and_a_finding_with_no_review_is_still_listed():
     new = dataclasses.replace(stored[0], op="new")
     (unreviewed,) = (its for its in faults_in([new, *stored]) if its.review.note == NO_REVIEW)
     assert (unreviewed.findings, unreviewed.review.fault) == ([new], False)
+
+
+def test_a_hunt_of_one_detector_replaces_only_its_part_of_the_stored_one():
+    old = load_findings()
+    new = Findings([], title=old.title, torch=old.torch, coverage={"growth": Coverage()})
+    merged = refreshed(old, new)
+    assert merged == [found for found in old if found.detector != "growth"] != old
+    assert merged.coverage == {**old.coverage, "growth": Coverage()}
+    new.title = "3 operators"
+    with pytest.raises(UsageError, match=f"a finished one of {old.title}"):
+        refreshed(old, new)
 
 
 def test_a_detector_is_one_file(tmp_path):

@@ -1,5 +1,7 @@
 """The detectors that judge values and costs: each flags planted faults, and passes their twins."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -108,6 +110,12 @@ def sums_in_a_loop(x):
     for row in x.unbind():
         total = total + row
     return total
+
+
+def running_total(x):
+    """As a kernel adds up the rows, one after another."""
+    rows = x.detach().to(torch.promote_types(x.dtype, torch.float32))
+    return torch.from_numpy(rows.numpy().cumsum(0)[-1]).to(x.dtype)
 
 
 def rms_norm(x, inner=None):
@@ -251,7 +259,20 @@ PLANTED = {
         lambda x: x.var(-1, correction=0),
         (IMAGES,),
     ),
-    "sums in its dtype": ("low-precision", "bfloat16", sums_in_a_loop, lambda x: x.sum(0), (X,)),
+    "sums in its dtype": (
+        "low-precision",
+        "bfloat16, long",
+        sums_in_a_loop,
+        lambda x: x.sum(0),
+        (X,),
+    ),
+    "sums a long input far from zero": (
+        "low-precision",
+        "in float32, long inputs far from zero",
+        lambda x: x - running_total(x) / len(x),
+        lambda x: x - x.mean(0),
+        (X,),
+    ),
     "squares in float16": (
         "low-precision",
         "float16",
@@ -265,6 +286,20 @@ PLANTED = {
         lambda x: sum(x[i] for i in range(len(x))),
         sums_in_a_loop,
         (randn(3, 64),),
+    ),
+    "slices once for each of a count": (
+        "growth",
+        "backward pass",
+        lambda x, pieces: [x[i : i + 1] for i in range(pieces)],
+        lambda x, pieces: x[:pieces].split(1),
+        (X, 2),
+    ),
+    "joins once for each of a count": (
+        "growth",
+        "forward pass",
+        lambda x, copies: functools.reduce(lambda a, b: torch.cat([a, b]), [x] * copies),
+        lambda x, copies: torch.cat([x] * copies),
+        (X, 2),
     ),
     "builds a square": (
         "growth",
@@ -317,6 +352,7 @@ SYMMETRIC = X @ X.T + torch.eye(3)
         ("low-precision", torch.sin, (X,)),
         ("low-precision", torch.sub, (X, X)),
         ("low-precision", torch.linalg.inv, (SYMMETRIC,)),
+        ("growth", lambda x, steps: functools.reduce(torch.mul, [x] * steps), (X, 3)),
         ("growth", torch.outer, (randn(3), randn(4))),
         ("growth", F.scaled_dot_product_attention, (randn(2, 3, 5, 4),) * 3),
     ],
@@ -334,6 +370,16 @@ def test_a_random_operator_is_not_compared_with_itself(detector):
 def test_low_precision_does_not_pass_an_operator_for_which_it_has_no_reference():
     with pytest.raises(CannotRun, match="float64"):
         verdicts("low-precision", call_of(lambda x: x @ torch.ones(4, 4), X))
+
+
+def test_a_short_row_that_is_nan_is_not_put_down_to_length_or_to_the_gradient():
+    def standardize(x):
+        return (x - x.mean(-1, keepdim=True)) * (one_pass_variance(x)[..., None] + 1e-5).rsqrt()
+
+    _, wrong = verdicts("low-precision", call_of(standardize, randn(2, 3, 4)))
+    (cause,) = (cause for cause in wrong if "bfloat16" in cause)
+    assert cause == "in bfloat16, inputs lose their digits"
+    assert wrong[cause].detail.startswith("gives infinity or NaN")
 
 
 def test_floats_that_may_be_indices_keep_their_values():

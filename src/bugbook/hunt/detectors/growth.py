@@ -101,36 +101,32 @@ def _first_length(resizing: Resizing) -> int:
 
 
 def _last_doubling(
-    resizing: Resizing, wanted: tuple[int, ...], allowed: int = 1
+    resizing: Resizing, wanted: tuple[int, ...], steps: int
 ) -> tuple[_Cost, _Cost] | None:
     """The length doubles while the excess rises, until the bytes are enough to matter."""
     before = _cost(resizing, _first_length(resizing), wanted)
     while before.length < _LONGEST and before.needed < _ENOUGH_BYTES:
         after = _cost(resizing, 2 * before.length, wanted)
-        if after.excess <= _RISING * allowed * before.excess:
+        if after.excess <= _RISING * steps * before.excess:
             return None
         if after.allocated >= _ENOUGH_BYTES and after.excess >= _EXCESS:
-            return (before, after) if after.excess >= _STEEP * allowed * before.excess else None
+            return (before, after) if after.excess >= _STEEP * steps * before.excess else None
         if after.seconds * max(2, after.seconds / before.seconds) > _MOST_SECONDS:
             raise CannotRun("at the next size it would take too long")
         before = after
     return None
 
 
-def _grows_forward(resizing: Resizing, before: _Cost, after: _Cost) -> bool:
-    if not _counts_steps(resizing):
-        return bool(_last_doubling(resizing, ()))
-    small, large = (_cost(resizing, cost.length, ()) for cost in (before, after))
-    return large.excess > _STEEP * small.excess
-
-
 def _probe(way: _Way, call: Call) -> None:
     resizing, wanted = way(call), ev.wanted_in(call)
-    # Twice the steps may take twice the work. Their backward pass is held to the forward pass.
-    steps = 2 if not wanted and _counts_steps(resizing) else 1
+    # Twice the steps may take twice the work, unless the forward pass does without.
+    steps = 2 if _counts_steps(resizing) else 1
+    if steps == 2 and wanted:
+        small, large = (_cost(resizing, n, ()) for n in (TRIAL_LENGTH, 2 * TRIAL_LENGTH))
+        steps = 2 if large.excess > _RISING * small.excess else 1
     if not (found := _last_doubling(resizing, wanted, steps)):
         return
-    if wanted and _grows_forward(resizing, *found):
+    if wanted and _last_doubling(resizing, (), steps):
         raise DoesNotApply("the forward pass grows too fast already")
     before, after = found
     allowed = _STEEP * steps * after.needed / before.needed

@@ -63,10 +63,11 @@ class _Stress(NamedTuple):
         return f"in {str(self.dtype).removeprefix('torch.')}, {inputs} lose their digits"
 
 
+# A large total rounds each term to a multiple of a power of two, so this mean is odd.
+_LONG = _Stress(torch.float32, 49152, 4093, 500, 0.1, Work(allocated=2**24, steps=5000))
 _STRESSES = (
     _Stress(torch.float32, _SHORT, 4000, 500, 0.1),
-    # A large total rounds each term to a multiple of a power of two, so this mean is odd.
-    _Stress(torch.float32, 49152, 4093, 500, 0.1, Work(allocated=2**24, steps=5000)),
+    _LONG,
     _Stress(torch.bfloat16, 768, 0, 32, 0.1),
     _Stress(torch.float16, 384, 300, 32, 0.5),
 )
@@ -179,6 +180,23 @@ def _units(example: Call, wanted: tuple[int, ...]) -> dict[int, float]:
     return dict(enumerate(map(unit_of, trial.results(ev.forward(example), torch.float64))))
 
 
+def _mixes_rows(trial: _Trial) -> bool:
+    """Whether the two halves of an input give something else than the two ends of its results."""
+    call = trial.rounded()
+    head, tail = (
+        trial.results(its, torch.float64) for its in trial.resizing.pieces(call, trial.length)
+    )
+    for whole, first, last in zip(trial.results(call, torch.float64), head, tail, strict=False):
+        if is_inexact(whole) and whole.ndim == first.ndim == last.ndim:
+            ends = (
+                whole[tuple(slice(n) for n in first.shape)],
+                whole[tuple(slice(-n, None) for n in last.shape)],
+            )
+            if difference(ends, (first, last), 1e-9):
+                return True
+    return False
+
+
 def _needs_length(trial: _Trial, call: Call, layout: Layout) -> bool:
     """A long input also has more rows, and one of those may fail alone."""
 
@@ -196,6 +214,8 @@ def _probe(dim: Dim | None, stress: _Stress, example: Call) -> None:
     if not _gives_floats(ev.forward(example)):
         raise DoesNotApply("it returns no floating-point tensor")
     trial = _trial(dim, stress, example)
+    if stress is _LONG and not (dim and _mixes_rows(replace(trial, length=2 * TRIAL_LENGTH))):
+        raise DoesNotApply("no total runs along this dim")
     call = trial.rounded()
     exact = trial.results(call, torch.float64)
     for layout in _layouts(call):
