@@ -1,4 +1,6 @@
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -7,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 from toy_torch import assert_gone, make_python, pids_in, wait_for
 
@@ -187,3 +190,48 @@ def test_a_scheduler_that_dies_or_is_not_there_is_reported(cluster, tmp_path, mo
     for address in (cluster.address, "nonsense://127.0.0.1:x"):
         with pytest.raises(UsageError, match="cannot reach a Dask scheduler"):
             list(run_jobs(abs, [1], workers=1, scheduler=address))
+
+
+def test_the_documented_cluster_serves_only_holders_of_the_key(tmp_path):
+    pytest.importorskip("distributed", reason="Dask comes with the cluster extra")
+    page = (Path(__file__).parents[1] / "docs/clusters.md").read_text()
+    setup, commands = re.findall(r"(?s)```sh\n(.*?)```", page)
+    export, scheduler, worker, client = re.sub("HOST|WORKER", "127.0.0.1", commands).splitlines()
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "PYTHONPATH": str(Path(jobs.__file__).parents[2])}
+    client = client.replace("bugbook", f"{shlex.quote(sys.executable)} -m bugbook")
+    client = client.replace("--torch all", f"--python {make_python(tmp_path / 'env')}")
+    (tmp_path / "repro.py").write_text("import torch\nassert False")
+
+    def start(line, home="ours"):
+        (tmp_path / home).mkdir(exist_ok=True)
+        process = subprocess.Popen(
+            ["sh", "-ec", f"{export}\n{line}"],
+            cwd=tmp_path,
+            env=env | {"HOME": str(tmp_path / home)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+        return stack.enter_context(process)
+
+    with ExitStack() as stack:
+        for home in ("ours", "theirs"):
+            assert start(setup, home).wait() == 0
+        servers = [start(f"{scheduler} --port 0")]  # a free one, in place of 8786
+        stack.callback(os.killpg, servers[0].pid, signal.SIGKILL)
+        port = next(line for line in servers[0].stdout if "Scheduler at" in line).split(":")[-1]
+        worker, client = (line.replace("8786", port.strip()) for line in (worker, client))
+        servers.append(start(worker))
+        stack.callback(os.killpg, servers[1].pid, signal.SIGKILL)
+        assert "reproduced" in start(client).communicate()[0]
+
+        tops = [psutil.Process(server.pid) for server in servers]
+        processes = [p for top in tops for p in (top, *top.children(recursive=True))]
+        sockets = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+        assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+        plain = client.replace("tls:", "tcp:")
+        refused = [(client, "theirs"), (client, "keyless"), (plain, "keyless"), (plain, "ours")]
+        for process in [start(line, home) for line, home in refused]:
+            assert "cannot reach a Dask scheduler" in process.communicate()[0]

@@ -112,5 +112,5 @@ def _connect(address: str) -> Any:
     try:
         connect: Any = Client
         return connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError) as error:  # the last two are about TLS
         raise UsageError(f"cannot reach a Dask scheduler at {address!r}: {error}") from error
