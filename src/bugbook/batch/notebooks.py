@@ -7,11 +7,11 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
+from bugbook.batch.printing import MAX_PRINTED
 from bugbook.core import markup, stored
 from bugbook.core.errors import Unsupported, UsageError
 
 FORMAT = 1
-MAX_PRINTED = 1_000_000  # characters of one cell
 _BANNER = "papermill-error-cell-tag"  # on the cells of red text that it adds to a failed run
 _STOPPED = "bugbook.Stopped"  # the error of a cell that was ended from outside
 
@@ -44,12 +44,22 @@ def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
 
 
 def shorten(cell: NotebookNode) -> None:
-    """Keep both ends of what a cell printed, if that is too much to store."""
-    streams = [output for output in cell.get("outputs", ()) if output.output_type == "stream"]
+    """Keep both ends of a value or an error that is too long. `printing` cuts the streams."""
+
+    def trim(text: str) -> str:
+        if len(text) > MAX_PRINTED:
+            cell.metadata.shortened = True
+        return markup.trim(text, MAX_PRINTED)
+
+    outputs = cell.get("outputs", ())
+    streams = [output for output in outputs if output.output_type == "stream"]
     if sum(len(stream.text) for stream in streams) > MAX_PRINTED:
-        streams[0].text = markup.trim("".join(stream.text for stream in streams), MAX_PRINTED)
-        cell.outputs = [o for o in cell.outputs if o is streams[0] or o.output_type != "stream"]
         cell.metadata.shortened = True
+    for output in outputs:
+        if "text/plain" in output.get("data", ()):
+            output.data["text/plain"] = trim(output.data["text/plain"])
+        elif output.output_type == "error":
+            output.update(evalue=trim(output.evalue), traceback=list(map(trim, output.traceback)))
 
 
 def records(notebook: NotebookNode) -> dict[str, Any]:
@@ -110,7 +120,7 @@ def failed_cell(notebook: NotebookNode) -> tuple[NotebookNode, str] | None:
         for output in cell.outputs:
             if output.output_type == "error":
                 ending = "did not finish" if output.ename == _STOPPED else f"raised {output.ename}"
-                message = output.evalue.strip().partition("\n")[0]
+                message = markup.trim(output.evalue.strip().partition("\n")[0], separator=" ")
                 return cell, f"{place} {ending}: {message}"
         if cell.execution_count is None:
             return cell, f"{place} never ran"

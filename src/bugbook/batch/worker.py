@@ -67,6 +67,7 @@ def main(folder: str, parameters: str) -> None:
                 language="python",
                 progress_bar=False,
                 km=kernel,
+                extra_arguments=["--ext=bugbook.batch.printing"],
                 on_cell_execute=before_cell,
                 on_cell_executed=lambda cell, **rest: notebooks.shorten(cell),
                 record_timing=False,
