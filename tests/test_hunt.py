@@ -57,7 +57,7 @@ def test_the_command_reports_coverage_and_keeps_stdout_for_json(tmp_path, capsys
     assert unwritten["why_excluded"] == {FALSE_ALARMS[0].reason: ["empty_like"]}
     assert (devices["exercised"], devices["could_not_run"]) == (0, devices["applied"])
     assert "--dry-gpus 2" in next(iter(devices["why_could_not_run"]))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["findings.json", "findings.md"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["findings.json", "findings.md"]
     assert load_findings(tmp_path / "findings.json").to_json() == printed.out
 
 
@@ -346,7 +346,7 @@ def test_a_detector_is_one_file(tmp_path):
     assert all(callable(detector.cases) for detector in detectors.DETECTORS.values())
 
 
-def test_saving_removes_stale_repros_but_no_edit_and_no_later_format(tmp_path, capsys):
+def test_saving_removes_stale_repros_but_no_edit(tmp_path, capsys):
     saving.save(load_findings(), tmp_path)
     edited = min((tmp_path / "repros").iterdir())
     edited.write_text("mine")
@@ -354,5 +354,5 @@ def test_saving_removes_stale_repros_but_no_edit_and_no_later_format(tmp_path, c
     assert list((tmp_path / "repros").iterdir()) == [edited]
     (tmp_path / "findings.json").write_text('{"format": 2}')
     assert main(["hunt", "--op", "abs", "--out", str(tmp_path)]) == 2
-    assert "format 2 is not 1" in capsys.readouterr().err
+    assert "findings.json has been edited" in capsys.readouterr().err
     assert (tmp_path / "findings.json").read_text() == '{"format": 2}'

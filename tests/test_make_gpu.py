@@ -56,6 +56,14 @@ def test_it_resumes_with_what_was_never_run_and_then_what_failed(make_gpu, monke
     assert make_gpu()[1] == ["test-fails", "test-crashes", "bench", "refresh-a"]
 
 
+def test_a_file_of_the_users_is_refused_before_any_step(make_gpu, tmp_path):
+    (tmp_path / "out").mkdir()
+    (path := tmp_path / "out/summary.md").write_text("mine")
+    with pytest.raises(UsageError, match=r"summary\.md is not bugbook's"):
+        make_gpu()
+    assert (path.read_text(), (tmp_path / "trail").read_text()) == ("mine", "")
+
+
 def test_a_step_that_hangs_is_stopped(make_gpu, monkeypatch, capsys):
     hangs = Step("hangs", ("-c", "import time; time.sleep(300)"))
     monkeypatch.setattr(steps, "every_step", lambda: [hangs])

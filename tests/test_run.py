@@ -142,17 +142,52 @@ def test_a_report_has_its_files_and_a_flood_of_output_is_cut_aloud(tmp_path, cap
     assert (tmp_path / "out/loud.ipynb").stat().st_size < 1_100_000
 
 
+def test_a_flood_keeps_its_ends_and_never_leaves_the_kernel(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "free_memory", lambda: 600 * host.MIB)
+    cell = "print('first'); get_ipython().run_cell('pass')\n"
+    cell += "for _ in range(1000): print('x' * 10**6)\nprint('last')"
+    folder = report(tmp_path, "loud", cell, "print('next')", "'y' * 5_000_000")
+    assert main(["run", folder, "--out", str(tmp_path / "out")]) == 0
+    cells = notebooks.read(tmp_path / "out/loud.ipynb").cells
+    printed = "".join(output.text for output in cells[1].outputs)
+    assert (printed[:7], printed[-7:]) == ("first\nx", "x\nlast\n")
+    assert "[999,001,011 characters left out]" in printed
+    assert cells[2].outputs[0].text == "next\n"
+    assert (tmp_path / "out/loud.ipynb").stat().st_size < 2_100_000
+
+
 def test_a_full_disk_keeps_the_old_file(tmp_path, monkeypatch, capsys):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     out = tmp_path / "out"
     out.mkdir()
-    (out / "fine.ipynb").write_text("the old one")
+    results.output_folder(out).write({"fine.ipynb": "the old one"})
+    before = {path.name: path.read_text() for path in out.iterdir()}
     monkeypatch.setattr(os, "fsync", full)
     assert main(["run", report(tmp_path, "fine", "1"), "--out", str(out)]) == 1
     assert "No space left on device" in capsys.readouterr().err
-    assert {path.name: path.read_text() for path in out.iterdir()} == {"fine.ipynb": "the old one"}
+    assert {path.name: path.read_text() for path in out.iterdir()} == before
+
+
+def test_a_run_replaces_its_own_notebook_and_no_other(tmp_path, capsys):
+    ran, out = tmp_path / "ran", tmp_path / "out"
+    folder = report(tmp_path, "a", f"open({str(ran)!r}, 'a').write('x')")
+    command = ["run", folder, "--out", str(out)]
+    assert main(command) == main(command) == 0
+    (out / ".bugbook-run.json").unlink()  # as the first release left its folders
+    table = json.loads((out / "results.json").read_text())
+    (out / "results.json").write_text(json.dumps(table | {"note": "mine"}))
+    assert main(command) == 0
+    assert json.loads((out / "results.json").read_text())["note"] == "mine"
+    (out / "a.ipynb").write_text("mine")
+    assert main(command) == 2
+    assert "a.ipynb has been edited" in capsys.readouterr().err
+    for name in (".bugbook-run.json", "results.json"):
+        (out / name).unlink()
+    assert main(command) == 2
+    assert "a.ipynb is not bugbook's" in capsys.readouterr().err
+    assert ((out / "a.ipynb").read_text(), ran.read_text()) == ("mine", "xxx")
 
 
 @pytest.mark.parametrize(

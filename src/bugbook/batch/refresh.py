@@ -10,7 +10,7 @@ from pathlib import Path
 from nbformat import NotebookNode
 from packaging.version import Version
 
-from bugbook.batch import notebooks
+from bugbook.batch import notebooks, results
 from bugbook.batch.run import run_notebooks
 from bugbook.core import catalog
 from bugbook.core.errors import exit_status
@@ -29,7 +29,7 @@ def refresh(
         why = result.error
         if not why:
             fresh = tidy(notebooks.read(path))
-            write_whole(path, notebooks.to_text(fresh))
+            results.output_folder(run_folder).write({path.name: notebooks.to_text(fresh)})
             if check and _same_code(committed, fresh):
                 why = notebooks.difference(committed, fresh)
         if why and result.status != "skipped":

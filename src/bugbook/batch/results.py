@@ -9,6 +9,7 @@ from nbformat import NotebookNode
 
 from bugbook.batch import notebooks
 from bugbook.core import stored
+from bugbook.core.outputs import OutputFolder
 from bugbook.core.records import PASSED
 
 NAME = "results.json"
@@ -60,9 +61,17 @@ def load(folder: Path) -> dict[str, RunResult]:
 
 
 def store(folder: Path, result: RunResult) -> None:
-    """The results of the other notebooks in the folder are kept."""
+    """The results of the other notebooks are kept, and so are keys that the user has added."""
     with stored.locked(folder):
-        stored.write(folder / NAME, _File(list({**load(folder), result.id: result}.values())))
+        table = stored.read(folder / NAME, stored.Table) if load(folder) else {"results": []}
+        entries = {entry["id"]: entry for entry in table["results"]}
+        entries[result.id] = entries.get(result.id, {}) | vars(result)
+        stored.write(folder / NAME, table | {"results": list(entries.values())})
+
+
+def output_folder(path: Path) -> OutputFolder:
+    names = [f"{name}.ipynb" for name in load(path)]  # which refuses a foreign results.json
+    return OutputFolder(path, "run", lambda path: [NAME, *names])
 
 
 def caveat(notebook: NotebookNode) -> str:

@@ -11,11 +11,10 @@ from tqdm import tqdm
 
 from bugbook.batch import notebooks, results
 from bugbook.batch.execute import NotebookJob, execute
-from bugbook.batch.notebooks import MAX_PRINTED
+from bugbook.batch.printing import MAX_PRINTED
 from bugbook.batch.results import RunResult
 from bugbook.core import bundle, catalog, host, parameters
 from bugbook.core.errors import UsageError
-from bugbook.core.files import prepare_folder, write_whole
 from bugbook.core.parameters import Parameters
 from bugbook.core.records import Chapter
 from bugbook.core.requirements import require_recent_torch
@@ -57,12 +56,12 @@ def run_notebooks(
         env = dry.environment(dry_gpus) if dry_gpus else {}
         if checked.device.startswith("cuda") or checked.max_mib:
             probe.describe(checked.device, env, checked.max_mib)
-    prepare_folder(out)
-    results.load(out)  # refuse now a results.json that could not be added to
+    folder = results.output_folder(out)
+    folder.check(f"{job.id}.ipynb" for job in jobs)
 
     finished, workers = {}, workers or _default_workers(checked, dry_gpus)
     for job, (notebook, result) in run_jobs(execute, jobs, workers=workers, scheduler=scheduler):
-        write_whole(out / f"{job.id}.ipynb", notebooks.to_text(notebook))
+        folder.write({f"{job.id}.ipynb": notebooks.to_text(notebook)})
         results.store(out, result)
         finished[job.id] = result
         if any(cell.metadata.get("shortened") for cell in notebook.cells):

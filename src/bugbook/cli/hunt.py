@@ -56,7 +56,8 @@ def _hunt(arguments: argparse.Namespace) -> int:
     )
     folder = arguments.out or cache_folder() / "hunts"
     prepare_folder(folder)
-    saving.earlier(folder)  # refuse now what could not be replaced
+    if arguments.out:
+        saving.check(folder, detectors)
     try:
         report = sweeping.hunt(
             job, workers=workers, scheduler=arguments.scheduler, folder=folder, progress=True

@@ -1,6 +1,6 @@
 """What the steps have come to so far, kept in a folder, and the archive that is made of it."""
 
-import shutil
+import io
 import tarfile
 from collections import Counter
 from collections.abc import Sequence
@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bugbook.core import markup, stored
-from bugbook.core.files import prepare_folder, write_whole
+from bugbook.core.files import prepare_folder
+from bugbook.core.outputs import OutputFolder
 from bugbook.gpu.steps import Step
 
 ARCHIVE = "bugbook-gpu.tar.gz"
+_INDEXES = ("steps.json", "summary.md", ARCHIVE)
 # A run that is cut short again and again must still reach every step.
 _URGENCY = ("not run", "failed", "outdated")
 
@@ -29,11 +31,21 @@ class _File:
     steps: dict[str, Ending]
 
 
+def _unlisted(folder: Path) -> list[str]:
+    paths = [*folder.glob("logs/*.txt"), *folder.glob("notebooks/*.ipynb")]
+    names = [*_INDEXES, *(str(path.relative_to(folder)) for path in paths)]
+    return names if (folder / "steps.json").exists() else []
+
+
 class Progress:
     def __init__(self, folder: Path, setting: str, steps: Sequence[Step]) -> None:
         self._folder, self._setting, self._steps = folder, setting, steps
         path, advice = folder / "steps.json", "Delete it to start anew."
         self._endings = stored.read(path, _File, advice=advice).steps if path.exists() else {}
+        self._output = OutputFolder(folder, "gpu", _unlisted)
+        logs = [f"logs/{step.name}.txt" for step in steps]
+        products = [f"notebooks/{step.product.name}" for step in steps if step.product]
+        self._output.check([*_INDEXES, *logs, *products])
         for name in ("logs", "notebooks"):
             prepare_folder(folder / name)
         self._pack()
@@ -60,23 +72,23 @@ class Progress:
         return ", ".join(f"{n} {s}" for s, n in Counter(map(self.status, self._steps)).items())
 
     def record(self, step: Step, ending: Ending | None, log: str) -> None:
-        write_whole(self._folder / "logs" / f"{step.name}.txt", log)
+        self._output.write({f"logs/{step.name}.txt": log})
         self._endings.pop(step.name, None)
         if ending:
             self._endings[step.name] = ending
             if step.product and step.product.exists():
-                shutil.copy(step.product, self._folder / "notebooks")
+                self._output.write({f"notebooks/{step.product.name}": step.product.read_bytes()})
         self._pack()  # now, since the machine may be taken away at any time
 
     def _pack(self) -> None:
-        stored.write(self._folder / "steps.json", _File(self._endings))
-        write_whole(self._folder / "summary.md", self._summary())
+        state = stored.to_json(_File(self._endings))
+        self._output.write({"steps.json": state, "summary.md": self._summary()})
         with tarfile.open(
-            draft := self._folder / f".{ARCHIVE}", "w:gz", compresslevel=1
+            fileobj=(packed := io.BytesIO()), mode="w:gz", compresslevel=1
         ) as archive:
             for name in ("summary.md", "steps.json", "logs", "notebooks"):
                 archive.add(self._folder / name, f"bugbook-gpu/{name}")
-        draft.replace(self._folder / ARCHIVE)
+        self._output.write({ARCHIVE: packed.getvalue()})
 
     def _summary(self) -> str:
         rows = [(step.name, markup.escape(self.describe(step))) for step in self._steps]

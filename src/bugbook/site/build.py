@@ -9,13 +9,13 @@ import jinja2
 from bs4 import BeautifulSoup
 from pygments.formatters import HtmlFormatter
 
-from bugbook.core import catalog, markup
+from bugbook.core import catalog, markup, privacy
 from bugbook.hunt.findings.faults import faults_in
 from bugbook.hunt.findings.page import findings_page
 from bugbook.hunt.findings.report import load_findings
 from bugbook.releases.versions import order
 from bugbook.site import body
-from bugbook.site.folder import write_site
+from bugbook.site.folder import output_folder
 from bugbook.site.links import LANGUAGES, Links
 from bugbook.site.pages import Page, read_pages
 
@@ -32,6 +32,8 @@ _TEMPLATES.filters["inline"] = markup.inline
 def build_site(source: Path, out: Path) -> Path:
     workbook = catalog.around(source) or catalog.current()
     pages = read_pages(source, workbook)
+    folder = output_folder(out)
+    folder.check(["index.html", *(page.file for page in pages)])
     # A site of the user's own reports has no use for the built-in workbook's findings and docs.
     checkout, ids = catalog.PACKAGE.parents[1], {page.path.stem for page in pages}
     is_ours = workbook.built_in and any(its.id in ids for its in workbook.chapters())
@@ -67,7 +69,7 @@ def build_site(source: Path, out: Path) -> Path:
         findings=findings,
         faults=faults_in(findings) if findings else [],
     )
-    write_site(out, files)
+    folder.write(files, remove_others=True)
     return out / "index.html"
 
 
@@ -86,7 +88,8 @@ def _releases(pages: Sequence[Page]) -> list[str]:
 
 
 def _as_markdown(path: Path) -> str:
-    text, language = path.read_text("utf-8-sig", errors="replace"), LANGUAGES[path.suffix]
+    text = privacy.mask_secrets(path.read_text("utf-8-sig", errors="replace"))
+    language = LANGUAGES[path.suffix]
     title = markup.escape(f"{path.parent.name}/{path.name}")
     return f"# {title}\n\n{markup.fence(text, language)}" if language else text
 

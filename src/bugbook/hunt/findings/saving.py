@@ -2,36 +2,48 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
-from bugbook.core import stored
-from bugbook.core.files import prepare_folder, write_whole
+from bugbook.core.outputs import OutputFolder
 from bugbook.hunt.findings.report import Findings, load_findings
 
+_JSON, _PAGE = "findings.json", "findings.md"
 
-def earlier(folder: Path) -> Findings | None:
-    """What `save` would replace. A file that it could not have written is refused."""
-    path = folder / "findings.json"
-    return load_findings(path) if path.exists() else None
+
+def check(folder: Path, detectors: Iterable[str]) -> None:
+    """Refuse before the hunt what `save` could refuse after it, whichever operators fail."""
+    patterns = (f"repros/{_word(detector)}_*.py" for detector in detectors)
+    repros = [f"repros/{path.name}" for pattern in patterns for path in folder.glob(pattern)]
+    OutputFolder(folder, "hunt", _unlisted).check([_JSON, _PAGE, *repros])
 
 
 def save(findings: Findings, folder: Path) -> None:
-    with stored.locked(folder):
-        for path, source in _repros(earlier(folder), folder).items():
-            if path.is_file() and path.read_bytes() == source.encode():  # unless it was edited
-                path.unlink()
-        write_whole(folder / "findings.json", findings.to_json())
-        write_whole(folder / "findings.md", findings._repr_markdown_() + "\n")
-        for path, source in _repros(findings, folder).items():
-            prepare_folder(path.parent)
-            write_whole(path, source)
+    files = {_JSON: findings.to_json(), _PAGE: findings._repr_markdown_() + "\n"}
+    OutputFolder(folder, "hunt", _unlisted).write(files | _repros(findings), remove_others=True)
 
 
-def _repros(findings: Findings | None, folder: Path) -> dict[Path, str]:
+def _unlisted(folder: Path) -> list[str]:
+    """A findings.json without our page beside it is the user's own, such as a baseline."""
+
+    def content(name: str) -> bytes:
+        return (folder / name).read_bytes() if (folder / name).is_file() else b""
+
+    if not (content(_JSON) and b"| Detector | What it tried |" in content(_PAGE)):
+        return []
+    repros = _repros(load_findings(folder / _JSON))
+    return [_JSON, _PAGE, *(name for name in repros if content(name) == repros[name].encode())]
+
+
+def _word(text: str) -> str:
+    return re.sub(r"\W", "_", text)
+
+
+def _repros(findings: Findings) -> dict[str, str]:
     used, repros = Counter[str](), {}
-    for finding in findings or ():
-        name = re.sub(r"\W", "_", f"{finding.detector}_{finding.op}")
+    for finding in findings:
+        name = _word(f"{finding.detector}_{finding.op}")
         used[name] += 1
         suffix = f"_{used[name]}" if used[name] > 1 else ""
-        repros[folder / "repros" / f"{name}{suffix}.py"] = finding.repro
+        repros[f"repros/{name}{suffix}.py"] = finding.repro
     return repros

@@ -1,0 +1,79 @@
+"""A command's output folder, where it replaces only the files that it wrote and nobody edited."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bugbook.core import stored
+from bugbook.core.errors import UsageError
+from bugbook.core.files import prepare_folder, write_whole
+
+_WRITING_SECONDS = 60  # a file that is this much newer than the rest of an output was edited
+
+
+@dataclass(frozen=True)
+class _List:
+    sha256: dict[str, str]  # of each file, as it was written
+    replaced: dict[str, str] = field(default_factory=dict)  # what an interrupt may have left
+
+
+class OutputFolder:
+    """Keeps the list of the command's files in `.bugbook-COMMAND.json`.
+
+    Where an earlier bugbook kept no list, `unlisted` names what it wrote: its index, then the rest.
+    """
+
+    def __init__(self, path: Path, command: str, unlisted: Callable[[Path], Sequence[str]]) -> None:
+        prepare_folder(path)
+        self.path, self._list = path, path / f".bugbook-{command}.json"
+        self._adopted = {} if self._list.exists() else self._adopt(unlisted(path))
+
+    def check(self, names: Iterable[str]) -> None:
+        """Refuse before the work what `write` would refuse after it."""
+        known = self._read()
+        for name in names:
+            if os.path.lexists(self.path / name) and not self._is_ours(name, known):
+                why = "has been edited" if name in known.sha256 else "is not bugbook's"
+                raise UsageError(
+                    f"{self.path / name} {why}. Move or delete it, or choose another --out."
+                )
+
+    def write(self, files: Mapping[str, str | bytes], *, remove_others: bool = False) -> None:
+        """`remove_others` deletes what the command wrote before, unless it has been edited."""
+        contents = {n: its.encode() if isinstance(its, str) else its for n, its in files.items()}
+        with stored.locked(self.path):
+            self.check(contents)
+            known = self._read()
+            ours = {name: self._digest(name) for name in known.sha256 if self._is_ours(name, known)}
+            for name in ours.keys() - contents.keys() if remove_others else ():
+                (self.path / name).unlink()
+            listed = {
+                n: its for n, its in (known.sha256 | ours).items() if (self.path / n).exists()
+            }
+            listed |= {name: hashlib.sha256(its).hexdigest() for name, its in contents.items()}
+            replaced = {name: ours[name] for name in contents if name in ours}
+            stored.write(self._list, _List(listed, replaced))  # first: an interrupt disowns nothing
+            for name, content in contents.items():
+                prepare_folder((self.path / name).parent)
+                write_whole(self.path / name, content)
+
+    def _read(self) -> _List:
+        if not self._list.exists():
+            return _List(self._adopted)
+        return stored.read(self._list, _List, advice="Delete the folder, or choose another --out.")
+
+    def _is_ours(self, name: str, known: _List) -> bool:
+        digests = (known.sha256.get(name), known.replaced.get(name))
+        inside = not Path(name).is_absolute() and ".." not in Path(name).parts
+        return inside and self._digest(name) in digests
+
+    def _digest(self, name: str) -> str:
+        path = self.path / name
+        return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
+
+    def _adopt(self, names: Sequence[str]) -> dict[str, str]:
+        times = {n: (self.path / n).stat().st_mtime for n in names if (self.path / n).is_file()}
+        latest = next(iter(times.values()), 0) + _WRITING_SECONDS
+        return {name: self._digest(name) if times[name] <= latest else "edited" for name in times}
