@@ -119,15 +119,18 @@ def test_a_new_card_keeps_its_own_facts_and_its_warning(tmp_path):
     assert {"as it ran", "Beware."} <= set(texts(read(build(tmp_path) / "index.html"), "dd, p"))
 
 
-def test_a_linked_file_gets_a_page_and_any_other_link_becomes_text(tmp_path):
+def test_a_file_of_a_bug_or_the_docs_gets_a_page_and_any_other_link_becomes_text(tmp_path):
     book = tmp_path / "book"
     (book / "docs").mkdir(parents=True)
     (book / "bugbook.toml").write_text('format = 1\ntitle = "Mine"')
-    (book / "docs/a.md").write_text("## A part\n[code](../fix.py) [back](../notebooks/one.ipynb)")
-    for path in (book / "fix.py", book / ".hidden.py", tmp_path / "outside.py"):
-        path.write_text("x = '<b>'")
+    (book / "docs/a.md").write_text("## A part\n[code](../b/fix.py) [back](../notebooks/one.ipynb)")
+    (book / "b").mkdir()
+    private = ["b/.hidden.py", "../outside.py", "settings.py", "notes.md", "docs/conf.py"]
+    for name in ("b/bug.toml", "b/fix.py", *private):
+        (book / name).write_text("x = '<b>'")
+    (book / "b/link.py").symlink_to(book / "settings.py")
     targets = ["index.ipynb#The-cause", "../docs/a.md#a-part", "gone.ipynb", "../gone.md"]
-    targets += ["../.hidden.py", "../../outside.py"]
+    targets += [f"../{name}" for name in (*private, "b/link.py")]
     write(book / "notebooks", "one", new_markdown_cell(" ".join(f"[x]({to})" for to in targets)))
     write(book / "notebooks", "index", new_markdown_cell("## The cause"))
     site = build(book / "notebooks")
@@ -136,10 +139,31 @@ def test_a_linked_file_gets_a_page_and_any_other_link_becomes_text(tmp_path):
         return [a["href"] for a in read(site / name).select(".cell a")]
 
     assert links("one.html") == ["index-notebook.html#the-cause", "docs-a.md.html#a-part"]
-    assert texts(read(site / "one.html"), ".cell") == ["x x x x x x"]
-    assert links("docs-a.md.html") == ["fix.py.html", "one.html"]
+    assert texts(read(site / "one.html"), ".cell") == [" ".join("x" * len(targets))]
+    assert links("docs-a.md.html") == ["b-fix.py.html", "one.html"]
     assert read(site / "docs-a.md.html").find(id="a-part")
-    assert texts(read(site / "fix.py.html"), "pre") == ["x = '<b>'"]
+    assert texts(read(site / "b-fix.py.html"), "pre") == ["x = '<b>'"]
+
+
+def test_no_page_and_no_download_has_a_token(tmp_path):
+    secret = "Ab1" * 12
+    token = "hf" + "_" + secret
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/a.md").write_text(f"Use {token}.")
+    coloured = f"api_key\x1b[39m=\x1b[33m'{secret}'"
+    outputs = [
+        new_output("stream", text=token),
+        new_output("error", ename="E", evalue=token, traceback=[coloured]),
+    ]
+    cells = [new_markdown_cell("[a](docs/a.md)"), new_code_cell(f"f('{token}')", outputs=outputs)]
+    write(tmp_path, "a", card(title=token), *cells)
+    results.store(tmp_path, results.RunResult("a", "failed", token))
+    pages = files_in(build(tmp_path))
+    address = read(tmp_path / "site/a.html").select_one("a[download]")["href"]
+    for content in (*pages.values(), download := base64.b64decode(address.partition(",")[2])):
+        assert secret.encode() not in content
+    assert nbformat.reads(download.decode(), 4).cells[2].source == "f('REDACTED')"
+    assert b"Use REDACTED." in pages["docs-a.md.html"]
 
 
 def test_the_repro_is_highlighted_as_python_in_both_forms(tmp_path):
@@ -187,6 +211,16 @@ def test_a_file_of_the_users_is_not_overwritten(tmp_path, capsys):
     assert main(["site", "--from", str(tmp_path), "--out", str(tmp_path / "site")]) == 2
     assert "is not bugbook's" in capsys.readouterr().err
     assert files_in(tmp_path / "site") == {"index.html": b"mine"}
+
+
+def test_an_edited_page_is_not_overwritten(tmp_path, capsys):
+    write(tmp_path, "a")
+    with (build(tmp_path) / "a.html").open("a") as page:
+        page.write("my notes")
+    before = files_in(tmp_path)
+    assert main(["site", "--from", str(tmp_path), "--out", str(tmp_path / "site")]) == 2
+    assert "a.html has been edited" in capsys.readouterr().err
+    assert files_in(tmp_path) == before
 
 
 def test_a_dead_kernel_and_an_error_are_shown_in_their_cell(tmp_path):

@@ -10,10 +10,11 @@ from bugbook.site.body import slug
 from bugbook.site.pages import Page
 
 LANGUAGES = {".md": "", ".py": "python", ".toml": "toml"}  # of the files that can become pages
+_DOCS = ("docs", "README.md", "CHANGELOG.md")
 
 
 class Links:
-    """A linked file under `root` gets a page of its own. A link with no page becomes plain text."""
+    """A linked file of a bug or of the docs gets a page. A link with no page becomes plain text."""
 
     def __init__(self, root: Path, pages: Iterable[Page], made: dict[Path, str]) -> None:
         """`made` names the files whose pages are made in another way."""
@@ -42,9 +43,14 @@ class Links:
         if path.suffix == ".ipynb":
             return self._notebooks.get(path.name, "")
         path = path.resolve()
-        if path not in self._made and path.is_relative_to(self._root) and path.is_file():
-            parts = path.relative_to(self._root).parts
-            if path.suffix in LANGUAGES and not any(part.startswith(".") for part in parts):
-                self._made[path] = f"{'-'.join(parts)}.html"
-                self._wanted.append(path)
+        if path not in self._made and path.is_relative_to(self._root) and self._is_public(path):
+            self._made[path] = f"{'-'.join(path.relative_to(self._root).parts)}.html"
+            self._wanted.append(path)
         return self._made.get(path, "")
+
+    def _is_public(self, path: Path) -> bool:
+        name = path.relative_to(self._root)
+        if not path.is_file() or any(part.startswith(".") for part in name.parts):
+            return False
+        is_docs = path.suffix == ".md" and name.parts[0] in _DOCS
+        return is_docs or (path.suffix in LANGUAGES and (path.parent / "bug.toml").is_file())

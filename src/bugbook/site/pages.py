@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import nbformat
@@ -17,12 +18,14 @@ from bugbook.batch import notebooks, results
 from bugbook.batch.results import RunResult
 from bugbook.core.catalog import Catalog
 from bugbook.core.errors import UsageError
+from bugbook.core.privacy import mask_secrets
 from bugbook.core.records import Bug, Chapter, Evidence, Verdict
 from bugbook.report import card
 
 _KEYS = {"nbformat", "nbformat_minor", "cells", "metadata", "cell_type", "id", "source"}
 _KEYS |= {"attachments", "outputs", "execution_count"}
 _OWN_PAGES = ("index", "findings")
+_PICTURES = ("image/png", "image/jpeg", "image/gif")
 _PICTURE_PIXELS = (440, 280)  # twice the size at which the index shows it
 
 
@@ -58,7 +61,10 @@ class Page:
     @property
     def download(self) -> str:
         """In base64, since a browser only displays a file that a page on disk links to."""
-        return base64.b64encode(self.path.read_bytes()).decode()
+        whole = nbformat.reads(self.path.read_text(encoding="utf-8-sig"), as_version=4)
+        if (masked := _masked(whole)) == whole:
+            return base64.b64encode(self.path.read_bytes()).decode()
+        return base64.b64encode(notebooks.to_text(nbformat.from_dict(masked)).encode()).decode()
 
     @property
     def torch_releases(self) -> dict[str, str]:
@@ -130,8 +136,9 @@ def _page(path: Path, chapter: Chapter, error: str | None) -> Page:
             facts, title=html.unescape(found[1].replace("`", "")) if found else path.stem
         )
     # A card that warns about its verdict stores the warning in place of the fault.
-    warning = facts.fault if bug and "releases" in record and facts.fault != bug.fault else ""
-    result = results.of_notebook(path.stem, notebook, error)
+    warns = bug and "releases" in record and facts.fault != _masked(bug.fault)
+    warning = facts.fault if warns else ""
+    result = results.of_notebook(path.stem, notebook, _masked(error))
     return Page(
         path, chapter.notebook.parent, notebook, facts, bool(record or bug), warning, result
     )
@@ -141,13 +148,13 @@ def _facts(stored: Facts, bug: Bug | None) -> Facts:
     """Earlier releases stored no history with the card, and a failed run may have no card."""
     if stored.releases or not bug:
         return stored
-    today = msgspec.convert(card.facts(bug), Facts)
+    today = msgspec.convert(_masked(card.facts(bug)), Facts)
     return replace(today, fault=stored.fault or today.fault)
 
 
 def _read_valid(path: Path) -> NotebookNode:
     """nbconvert takes nothing but the schema's own keys, and the others would not show anyway."""
-    notebook = notebooks.read(path)
+    notebook: NotebookNode = nbformat.from_dict(_masked(notebooks.read(path)))
     for node in (notebook, *notebook.cells):
         for key in node.keys() - _KEYS:
             del node[key]
@@ -156,3 +163,12 @@ def _read_valid(path: Path) -> NotebookNode:
     except nbformat.ValidationError as error:
         raise UsageError(f"{path} is not a valid notebook: {error.message[:200]}") from error
     return notebook
+
+
+def _masked(value: Any) -> Any:
+    """With no secret in any of its strings. A picture's base64 could look like one by chance."""
+    if isinstance(value, dict):
+        return {key: its if key in _PICTURES else _masked(its) for key, its in value.items()}
+    if isinstance(value, list):
+        return list(map(_masked, value))
+    return mask_secrets(value) if isinstance(value, str) else value
