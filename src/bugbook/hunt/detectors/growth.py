@@ -45,7 +45,7 @@ class _Cost(NamedTuple):
 
     @property
     def excess(self) -> float:
-        return self.allocated / self.needed
+        return self.allocated / max(self.needed, 1)
 
 
 def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:

@@ -4,6 +4,7 @@ That bound is measured: float64 runs on inputs that are off by one rounding erro
 """
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -45,6 +46,7 @@ TRAITS = {"examples": 4}
 _NEGLIGIBLE = {False: 1e-3, True: 1e-2}
 _HUGE = 1e12  # results past this come from input that no formula was meant for
 _MOST_PIECES = 64
+_MOST_SECONDS = 3  # for one run
 _SHORT = 48  # a length that is not to blame
 
 
@@ -197,6 +199,14 @@ def _mixes_rows(trial: _Trial) -> bool:
     return False
 
 
+def _is_quick(trial: _Trial, shorter: int) -> bool:
+    """Judged from a shorter run, as if its time were quadratic. Memory does not show that."""
+    call = replace(trial, length=max(trial.length // shorter, TRIAL_LENGTH)).rounded()
+    began = time.process_time()
+    call.run()
+    return (time.process_time() - began) * shorter**2 < _MOST_SECONDS
+
+
 def _needs_length(trial: _Trial, call: Call, layout: Layout) -> bool:
     """A long input also has more rows, and one of those may fail alone."""
 
@@ -214,8 +224,11 @@ def _probe(dim: Dim | None, stress: _Stress, example: Call) -> None:
     if not _gives_floats(ev.forward(example)):
         raise DoesNotApply("it returns no floating-point tensor")
     trial = _trial(dim, stress, example)
-    if stress is _LONG and not (dim and _mixes_rows(replace(trial, length=2 * TRIAL_LENGTH))):
-        raise DoesNotApply("no total runs along this dim")
+    if stress is _LONG:
+        if not (dim and _mixes_rows(replace(trial, length=2 * TRIAL_LENGTH))):
+            raise DoesNotApply("no total runs along this dim")
+        if not any(_is_quick(trial, shorter) for shorter in (16, 4)):
+            raise CannotRun("a long input would take too long")
     call = trial.rounded()
     exact = trial.results(call, torch.float64)
     for layout in _layouts(call):
