@@ -17,6 +17,7 @@ import bugbook
 from bugbook.batch import results
 from bugbook.cli import main
 from bugbook.core.targets import resolve
+from bugbook.hunt.findings import saving
 from bugbook.hunt.findings.report import load_findings
 from bugbook.releases import history
 
@@ -128,6 +129,13 @@ def test_every_kind_of_detail_in_a_history_is_kept(report, verdict, symptom, det
 def test_results_and_findings_open_whole():
     assert list(map(asdict, results.load(FILES).values())) == stored("results.json")["results"]
     assert load_findings(FILES / "findings.json").to_json() == (FILES / "findings.json").read_text()
+
+
+def test_a_hunts_folder_takes_a_new_hunt(tmp_path):
+    for name in ("findings.json", "findings.md"):
+        shutil.copyfile(FILES / name, tmp_path / name)
+    saving.save(load_findings(), tmp_path)
+    assert (tmp_path / "findings.json").read_text() == load_findings().to_json()
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def _unlisted(folder: Path) -> list[str]:
     def content(name: str) -> bytes:
         return (folder / name).read_bytes() if (folder / name).is_file() else b""
 
-    if not (content(_JSON) and b"| Detector | What it tried |" in content(_PAGE)):
+    if not (content(_JSON) and b"\n| Detector | " in content(_PAGE)):
         return []
     repros = _repros(load_findings(folder / _JSON))
     return [_JSON, _PAGE, *(name for name in repros if content(name) == repros[name].encode())]
