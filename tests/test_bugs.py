@@ -61,7 +61,7 @@ def test_the_fix_passes_what_the_fault_fails(bug):
     "bug", [bug for bug in catalog.built_in().all_bugs() if bug.gpus], ids=lambda bug: bug.id
 )
 def test_a_repro_that_needs_a_gpu_gives_no_verdict_without_one(bug):
-    outcome = Runner(env={"CUDA_VISIBLE_DEVICES": ""}).run(resolve(str(bug.folder)))
+    outcome = Runner(env={"CUDA_VISIBLE_DEVICES": ""}).run_once(resolve(str(bug.folder)))
     assert outcome.verdict is Verdict.CANNOT_RUN, outcome.detail
 
 

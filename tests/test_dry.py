@@ -76,8 +76,14 @@ LOSS = "x = torch.randn(4, 4, device='cuda')\nloss = (x @ x).sum().item()\nprint
     ("body", "verdict", "words"),
     [
         (LOSS + "x + torch.ones(4)", "reproduced", "same device"),
-        (LOSS + "assert x.shape == (3,)  # time.time(), loss", "reproduced", "AssertionError"),
-        (LOSS + "assert x.is_cuda", "absent", ""),
+        ("assert torch.tensor([1]).cuda().neg().item() == 1", "reproduced", "AssertionError"),
+        ("assert torch.randn(2, device='cuda').exp().is_cuda  # time.time()", "absent", ""),
+        (
+            "from torch.testing import assert_close as same\n"
+            "same(torch.ones(2).cuda().cumsum(0).cpu(), torch.ones(2).cumsum(0))",
+            "cannot-run",
+            "but the CPU computed them",
+        ),
         (LOSS + "assert loss == loss", "cannot-run", "but the CPU computed them"),
         (LOSS + "if loss < 1e9:\n    raise ValueError", "cannot-run", "rounding or on random"),
         (

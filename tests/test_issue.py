@@ -86,7 +86,7 @@ def test_a_draft_from_the_real_torch(issue):
 
 def test_the_run_and_the_versions_are_the_given_interpreters(issue):
     draft, _ = issue(report("import os\nos.abort()"), python("1.7.1"))
-    assert "On torch 1.7.1 the process dies of SIGABRT." in draft
+    assert "On torch 1.7.1 it crashed (SIGABRT)." in draft
     assert fences(draft)[-1].startswith("PyTorch version: 1.7.1\nPython platform: <host>\n")
 
 
@@ -106,7 +106,7 @@ def test_names_go_and_what_runs_is_what_is_printed(issue):
 
 def test_a_scrubbed_snippet_that_no_longer_fails_is_not_said_to(issue):
     draft, advice = issue(report("assert len('/srv/people/ada/x') < 5"), python())
-    assert "it runs to the end and passes" in draft
+    assert "it ran to the end and passed" in draft
     assert "did not show in this run" in advice
 
 
@@ -149,14 +149,14 @@ def test_markup_stays_text(issue):
 
 
 def test_recorded_releases(issue):
-    target = report("assert torch.__version__ != '2.1.0', 'the bug'")
+    target = report("assert torch.release != '2.1.0', 'the bug'")
     pythons = [python(version) for version in ("2.0.1", "2.1.0", "2.1.1")]
     assert main(["matrix", target, "--record", *pythons]) == 0
     draft, _ = issue(target, pythons[2])
-    assert "On torch 2.1.1 it runs to the end and passes." in draft
+    assert "On torch 2.1.1 it ran to the end and passed." in draft
     assert "**Affected releases:** broke in 2.1.0; fixed in 2.1.1." in draft
     assert "compare/v2.0.1...v2.1.0" in draft
-    assert "As recorded on torch 2.1.0, it fails with AssertionError." in draft
+    assert "As recorded on torch 2.1.0, it failed an assertion (AssertionError)." in draft
     assert "As recorded" not in issue(target, pythons[1]).out
 
     Path("mine/repro.py").write_text("import torch\nassert not torch\n")
@@ -170,11 +170,11 @@ def test_recorded_releases(issue):
     [
         (
             "print(torch.__version__)",
-            "it runs to the end.\n\n```text\n1.0.0\n```\n\nThis script as",
+            "but checked nothing.\n\n```text\n1.0.0\n```",
         ),
         ("torch.newer()", "it could not run, which says nothing about the bug"),
-        ("while True: pass", "it does not finish, and was stopped at the time limit of 2 s"),
-        ("assert 0, 'other'", "but not in the way recorded for this bug"),
+        ("while True: pass", "it hung until the time limit of 2 s"),
+        ("assert 0, 'other'", "but not as the bug does"),
     ],
 )
 def test_other_endings(issue, code, words):

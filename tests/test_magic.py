@@ -19,8 +19,9 @@ from bugbook.releases import environments
 from bugbook.report import magic
 from bugbook.report.repros import Repros
 
-SCRIPT = "import torch\nassert torch.__version__ < '9', 'too new'\n"
+SCRIPT = "import torch\nassert torch.release < '9', 'too new'\n"
 TOML = 'format = 2\nid = "mine"\ntitle = "Mine"\ngpus = 1\n[signature]\npattern = "too new"\n'
+TOML += 'symptoms = ["assertion"]'
 NO_CUDA = "def ones(n, device): raise RuntimeError('Found no NVIDIA driver on your system')"
 
 
@@ -82,7 +83,7 @@ def test_a_cell_sees_the_files_beside_its_notebook(cell, tmp_path):
 def test_what_gives_no_verdict_says_so(cell):
     assert "It ran to the end" in cell("print(1)")
     lacking = cell("import torch\ntorch.ones(1, device='cuda')")
-    assert all(words in lacking for words in ("**cannot-run**", "--dry-gpus N"))
+    assert all(words in lacking for words in ("**cannot-run**", "no GPU", "dry GPU"))
     assert "Evidence" not in lacking
     assert "time limit of 0.3 s" in cell("import torch\nwhile True: pass", "--timeout 0.3")
 
@@ -130,7 +131,7 @@ def test_an_edit_is_marked_and_a_comment_is_no_edit(book, cell):
 def test_the_card_and_the_cell_share_one_run_and_a_rerun_is_new(book, cell, monkeypatch):
     runs = []
     outcome = Outcome(Verdict.REPRODUCED, Evidence.REAL)
-    monkeypatch.setattr(Runner, "run", lambda *_: runs.append(1) or outcome)
+    monkeypatch.setattr(Runner, "run_once", lambda *_: runs.append(1) or outcome)
     book.card()
     cell(SCRIPT)
     assert len(runs) == 1
@@ -139,7 +140,7 @@ def test_the_card_and_the_cell_share_one_run_and_a_rerun_is_new(book, cell, monk
 
 
 def test_the_unedited_cell_is_held_to_the_history(book, cell, monkeypatch):
-    monkeypatch.setattr(Runner, "run", lambda *_: Outcome(Verdict.ABSENT, Evidence.REAL))
+    monkeypatch.setattr(Runner, "run_once", lambda *_: Outcome(Verdict.ABSENT, Evidence.REAL))
     with pytest.raises(AssertionError, match=r"history\.json has reproduced"):
         cell(SCRIPT)
 
@@ -159,3 +160,24 @@ def test_after_an_edit_of_the_file_the_verdict_is_new_and_the_rest_runs(book, no
     assert ["**reproduced**" in note for note in notes] == [True, False, True, False]
     assert "before repro.py or its signature changed" in notes[2]
     assert "has changed since it was recorded" in notes[3]
+
+
+def test_a_fix_is_proved_only_where_the_repro_fails_without_it(notes, tmp_path, monkeypatch):
+    old = SimpleNamespace(python=make_python(tmp_path / "old", "1.0.0"), build="toy")
+    monkeypatch.setattr(environments, "provide", contextmanager(lambda *_: (yield old)))
+    folder = tmp_path / "work"
+    (folder / "repro.py").write_text(
+        "import math, torch\nassert math.sqrt(1) < 0 or torch.release > '2'"
+    )
+    (folder / "bug.toml").write_text(
+        'format = 2\nid = "a"\ntitle = "A"\n[replaces]\n"math.sqrt" = "f"'
+    )
+    (folder / "fix.py").write_text("def f(x): return 1")
+    book = bugbook.Workbook(".", device="cpu")
+    book.run_fix()
+    assert "proves nothing" in notes[-1]
+    with pytest.raises(AssertionError, match="with the fix"):
+        book.run_fix("1.0.0")
+    (folder / "fix.py").write_text("def f(x): return -1")
+    book.run_fix("1.0.0")
+    assert ("**absent**" in notes[-1], "proves nothing" in notes[-1]) == (True, False)

@@ -65,7 +65,7 @@ def test_by_default_it_uses_the_running_interpreter(matrix):
 
 
 def test_a_bug_in_one_release_only(matrix):
-    printed = matrix(script("assert torch.__version__ != '2.1.0'"), *on("2.0.1", "2.1.0", "2.1.1"))
+    printed = matrix(script("assert torch.release != '2.1.0'"), *on("2.0.1", "2.1.0", "2.1.1"))
     assert "Broke in 2.1.0; fixed in 2.1.1." in printed
     assert "compare/v2.0.1...v2.1.0" in printed
     assert "compare/v2.1.0...v2.1.1" in printed
@@ -92,7 +92,7 @@ def test_runs_are_counted_and_each_has_its_own_process(matrix, tmp_path):
 def test_a_script_that_only_prints_is_grouped_and_not_called_clean(matrix):
     name = script("print(0 if torch.__version__ == '2.1.0' else '0.125\\x1b[2J')  # no assert")
     printed = matrix(name, *on("2.0.0", "2.1.0", "2.2.0"))
-    assert "asserts nothing" in printed
+    assert "checked nothing" in printed
     assert "Absent on" not in printed
     assert "Output on 2.0.0, 2.2.0:\n  0.125\\x1b[2J\nOutput on 2.1.0:\n  0\n" in printed
 

@@ -14,7 +14,7 @@ from bugbook.batch.results import RunResult
 from bugbook.cli import main
 from bugbook.core import catalog
 from bugbook.core.host import MIB
-from bugbook.core.records import ANY_BUT_A_HANG, Signature, Symptom
+from bugbook.core.records import Signature, Symptom
 from bugbook.releases import history, versions
 from bugbook.releases.job import Build
 from bugbook.reporting.notebook import Report
@@ -48,7 +48,10 @@ def toy(tmp_path, monkeypatch):
 def new(toy, capsys):
     def new(text, *options, status=0):
         Path("paste.txt").write_text(text)
-        assert main(["new", "paste.txt", "--id", "mine", "--out", "a/b", *options]) == status
+        assert (
+            main(["new", "paste.txt", "--id", "mine", "--out", "a/b", "--trust", *options])
+            == status
+        )
         return "".join(capsys.readouterr())
 
     return new
@@ -82,10 +85,14 @@ def test_from_a_paste_on_stdin_to_a_page(tmp_path):
     command = [sys.executable, "-m", "bugbook", "new", "-", "--id", "a__b__c", "--out", "{x} y"]
     env = {**os.environ, "PYTHONPATH": str(catalog.PACKAGE.parent)}
     done = subprocess.run(
-        [*command, "--title", MARKUP], input=text, env=env, text=True, capture_output=True
+        [*command, "--trust", "--title", MARKUP],
+        input=text,
+        env=env,
+        text=True,
+        capture_output=True,
     )
     assert done.returncode == 0, done.stderr
-    assert f"On torch {torch.__version__} (evidence: real): reproduced" in done.stdout
+    assert f"This reproduces on torch {torch.__version__} (evidence: real)" in done.stdout
     folder = tmp_path / "{x} y"
     assert sorted(path.name for path in folder.iterdir()) == [
         "a__b__c.ipynb",
@@ -110,7 +117,7 @@ def test_from_a_paste_on_stdin_to_a_page(tmp_path):
 
 def test_the_signature_is_the_failure_that_was_seen(new):
     printed = new("import torch\nassert 0, 'grad 0.0, want \"0.125\" or it\\'s wrong'")
-    assert "reproduced: `AssertionError: grad 0.0" in printed
+    assert "failed an assertion (`AssertionError: grad 0.0" in printed
     bug = catalog.load(Path("a/b"))
     assert (bug.id, bug.title, bug.gpus) == ("mine", "mine", 0)
     assert bug.signature.matches(
@@ -130,14 +137,14 @@ def test_one_bare_assert_is_told_from_another(new):
 
 def test_a_script_that_asserts_nothing_is_not_said_to_pass(new, shown):
     for text in (new("import torch\nprint('a value')"), shown("card"), shown("run_repro")):
-        assert "asserts nothing" in text
+        assert "ran to the end" in text
         assert "passed" not in text
         assert "absent" not in text
-    assert catalog.load(Path("a/b")).signature == ANY_BUT_A_HANG
+    assert catalog.load(Path("a/b")).signature == Signature()
 
 
 def test_a_cuda_script_without_a_gpu(new, shown):
-    assert "cannot-run: no GPU is available" in new("assert torch.ones(1, device='cuda:1')")
+    assert "no GPU is available" in new("assert torch.ones(1, device='cuda:1')")
     assert catalog.load(Path("a/b")).gpus == 2
     text = shown("card", "run_repro")
     assert "**cannot-run**" in text
@@ -146,7 +153,9 @@ def test_a_cuda_script_without_a_gpu(new, shown):
 
 
 def test_a_hang_is_a_failure_with_no_time_of_its_own(new, shown):
-    printed = new("import torch\nwhile True: pass  # hangs", "--timeout", "0.2", "--minimize")
+    printed = new(
+        "import torch\nwhile True: pass", "--expect=hang", "--timeout", "0.2", "--minimize"
+    )
     assert "Not minimized" in printed
     assert catalog.load(Path("a/b")).signature == Signature((Symptom.TIMEOUT,))
     text = shown("run_repro")
@@ -155,15 +164,15 @@ def test_a_hang_is_a_failure_with_no_time_of_its_own(new, shown):
 
 
 def test_a_time_limit_is_no_bug_unless_a_hang_was_reported(new, shown):
-    assert "cannot-run: stopped at" in new("import torch\nwhile True: pass", "--timeout", "0.2")
+    assert "--expect hang" in new("import torch\nwhile True: pass", "--timeout", "0.2")
     assert "**cannot-run**" in shown("run_repro")
 
 
 def test_the_quoted_error_is_the_signature_even_where_another_is_raised(new, shown):
     text = "```python\nimport torch\n1 / 0\n```\n```\nRuntimeError: the sizes do not agree\n```"
     printed = new(text)
-    assert "going by the block at line 5" in printed
-    assert "different: `ZeroDivisionError" in printed
+    assert "from the block at line 5" in printed
+    assert "not as the bug does (`ZeroDivisionError" in printed
     assert "**different**" in shown("run_repro")
 
 
@@ -190,7 +199,7 @@ def releases(tmp_path, monkeypatch):
     names = ["1.0.0", "1.1.0", "1.2.0"]
     builds = [Build(python=str(make_python(tmp_path / name, name))) for name in names]
     monkeypatch.setattr(
-        "bugbook.intake.create.builds_for",
+        "bugbook.intake.triage.builds_for",
         lambda spec: versions.select(spec or "all", lambda: names) and builds,
     )
 
@@ -238,7 +247,7 @@ def test_bad_input_leaves_nothing(new, releases, text, options, words):
 
 def test_an_empty_folder_is_used_once(new):
     Path("a/b").mkdir(parents=True)
-    new("assert not torch.__version__")
+    new("assert not torch.release")
     before = {path: path.read_bytes() for path in Path("a/b").iterdir()}
     assert "already holds files" in new("print(torch.__version__)", status=2)
     assert {path: path.read_bytes() for path in Path("a/b").iterdir()} == before
@@ -247,7 +256,7 @@ def test_an_empty_folder_is_used_once(new):
 def test_a_broken_notebook_leaves_no_folder(new, monkeypatch):
     broken = RunResult("mine", "failed", "the kernel died")
     monkeypatch.setattr(scaffold, "execute", lambda job: (job.notebook, broken))
-    assert "the kernel died" in new("assert not torch.__version__", status=1)
+    assert "the kernel died" in new("assert not torch.release", status=1)
     assert not Path("a").exists()
 
 
@@ -261,5 +270,5 @@ def test_an_interrupt_among_the_last_writes_leaves_no_folder(new, monkeypatch):
         return real_open(path, *arguments, **options)
 
     monkeypatch.setattr(Path, "open", interrupted)
-    new("assert not torch.__version__", status=130)
+    new("assert not torch.release", status=130)
     assert not Path("a").exists()

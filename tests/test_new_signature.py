@@ -3,7 +3,7 @@ import pytest
 from bugbook.core.records import Repro, Signature, Verdict
 from bugbook.intake import signature
 from bugbook.isolate.process import Finished, Limits
-from bugbook.isolate.verdict import judge
+from bugbook.isolate.verdict import Run, judge
 
 ASSERT = 'RuntimeError: {} INTERNAL ASSERT FAILED at "{}":{}, please report a bug to PyTorch. '
 SIZES = (
@@ -53,8 +53,8 @@ def outcome_of(failure, expected):
     else:
         name, _, message = failure.partition(": ")
         finished = Finished(1, stderr=f"Traceback (most recent call last):\n{failure}\n")
-        report = {"error": name, "message": message, "in_script": False}
-    return judge(finished, {"stage": "script", **report}, Limits(), Repro("", expected))
+        report = {"error": name, "message": message, "in_script": False, "is_check": False}
+    return judge(Run(finished, {"stage": "script", **report}), Limits(), Repro("", expected))
 
 
 @pytest.mark.parametrize(("seen", "same", "others"), CASES, ids=[str(c[0])[:40] for c in CASES])

@@ -55,7 +55,7 @@ def test_a_new_bug_finds_a_shared_helper_and_joins_the_site(tmp_path):
     pytest.importorskip("pyflakes", reason="`bugbook new` needs pyflakes")
     Path("helpers.py").write_text("WANTED = 3")
     (tmp_path / "a.py").write_text("import helpers\nassert helpers.WANTED == 2")
-    assert main(["new", str(tmp_path / "a.py"), "--id", "a_sum"]) == 0
+    assert main(["new", str(tmp_path / "a.py"), "--id", "a_sum", "--trust"]) == 0
     assert main(["site", "--from", "."]) == 0
     index = BeautifulSoup(Path("build/site/index.html").read_text("utf-8"), "html.parser")
     assert index.h1.get_text() == index.title.get_text() == TITLE

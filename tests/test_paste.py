@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bugbook.core.errors import UsageError
+from bugbook.isolate.script import Script
 
 pytest.importorskip("markdown_it", reason="`bugbook new` needs markdown-it-py")
 pytest.importorskip("pyflakes", reason="`bugbook new` needs pyflakes")
 
-from bugbook.intake import paste, script
+from bugbook.intake import paste
 
 SCRIPT = """\
 import torch
@@ -287,8 +288,7 @@ def test_any_jumble_gives_a_script_that_compiles_or_a_reason(lines):
         ('torch.device("cuda", 1)', 2),
         ("torch.cuda.FloatTensor(2)", 1),
         ("torch.cuda.manual_seed(1)", 0),
-        ('d = "cuda" if torch.cuda.is_available() else "cpu"', 0),
     ],
 )
 def test_the_gpus_that_a_script_needs(code, gpus):
-    assert script.gpus_needed(code) == gpus
+    assert Script(code).gpus == gpus

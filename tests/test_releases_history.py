@@ -15,7 +15,7 @@ from bugbook.releases import history
 from bugbook.releases.result import Result
 
 TOML = 'format = 1\nid = "toy"\ntitle = "Toy"\n[signature]\npattern = "too old"\n'
-REPRO = "import torch\nassert torch.__version__ >= '2', 'too old'\n"
+REPRO = "import torch\nassert torch.release >= '2', 'too old'\n"
 every_bug = pytest.mark.parametrize("bug", catalog.built_in().all_bugs(), ids=lambda bug: bug.id)
 
 
@@ -266,3 +266,16 @@ def test_reading_and_the_matrix_need_neither_torch_nor_the_installers():
         "print({'torch', 'rattler', 'uv', 'distributed'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_an_early_pass_of_a_script_that_only_prints_is_no_verdict(folder, record):
+    (folder / "repro_print.py").write_text("import torch\nprint(1)")
+    record(folder / "repro_print.py", "2.0.0")
+    table = json.loads((folder / history.NAME).read_text())
+    (result,) = table["records"][0]["results"]
+    assert result["verdict"] == "cannot-run"
+    del result["observed"]
+    result.update(verdict="absent", reason=None)
+    (folder / history.NAME).write_text(json.dumps(table))
+    (read,) = history.load(folder)["repro_print.py"].results
+    assert (read.reason, read.stdout) == ("checks_nothing", "1\n")

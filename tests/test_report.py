@@ -52,7 +52,7 @@ def test_a_reenactment_must_fail_and_in_the_right_way(book):
 
 
 def test_a_verdict_must_agree_with_the_history_where_there_is_one(book, monkeypatch):
-    monkeypatch.setattr(Runner, "run", lambda *_: Outcome(Verdict.DIFFERENT, Evidence.REAL))
+    monkeypatch.setattr(Runner, "run_once", lambda *_: Outcome(Verdict.DIFFERENT, Evidence.REAL))
     monkeypatch.setattr(torch, "__version__", "99.0.0")
     book.run_repro()
     monkeypatch.setattr(torch, "__version__", "2.14.1+cpu")

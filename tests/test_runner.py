@@ -10,15 +10,15 @@ from toy_torch import assert_gone, imports_by, make_python
 from bugbook.core.host import MIB
 from bugbook.core.reasons import Reason
 from bugbook.core.records import Bundle, Repro, Symptom, Verdict
-from bugbook.isolate import child, interpreter
+from bugbook.isolate import checks, child, interpreter
 from bugbook.isolate.runner import Runner
 
 pytestmark = pytest.mark.slow
 
 ENDINGS = [
-    ("pass", "absent", None, "passed"),
-    ("sys.exit(0)", "absent", None, "passed"),
-    ("assert __name__ == '__main__' and sys.argv == ['repro.py']", "absent", None, "passed"),
+    ("pass", "cannot-run", None, "checked nothing"),
+    ("assert True\nsys.exit(0)", "absent", None, "passed"),
+    ("assert sys.argv == ['repro.py'] and globals()['__name__'] == '__main__'", "absent", None, ""),
     ("assert 1 == 2, 'wrong sum'", "reproduced", "assertion", "AssertionError: wrong sum"),
     ("class Mine(AssertionError): pass\nraise Mine('x')", "reproduced", "assertion", ": x"),
     ("raise RuntimeError('one\\ntwo')", "reproduced", "exception", "RuntimeError: one"),
@@ -34,10 +34,10 @@ ENDINGS = [
     ("os.killpg(0, 11)", "reproduced", "signal", "SIGSEGV"),
     ("import atexit; atexit.register(os.abort)", "reproduced", "signal", "SIGABRT"),
     ("class A:\n def __del__(s, f=os.abort): f()\na = A()", "reproduced", "signal", "SIGABRT"),
-    ("while True: pass", "reproduced", "timeout", "time limit of 2 s"),
+    ("while True: pass", "cannot-run", None, "time limit of 2 s"),
     ("os.chdir('/'); assert False, 'moved'", "reproduced", "assertion", "moved"),
-    ("os.remove('repro.py'); os.rmdir(os.getcwd())", "absent", None, "passed"),
-    ("if not os.fork(): raise ValueError\nos.wait()", "absent", None, "passed"),
+    ("os.remove('repro.py'); os.rmdir(os.getcwd()); assert 1", "absent", None, "passed"),
+    ("if not os.fork(): raise ValueError\nassert os.wait()", "absent", None, "passed"),
     ("torch.newer()", "cannot-run", None, "an API is missing"),
     ("torch.buggy()", "reproduced", "exception", "NameError"),
     ("print(volume)", "cannot-run", None, "'volume'"),
@@ -70,8 +70,10 @@ def run(request, python, monkeypatch):
 def test_each_ending_has_its_verdict_and_spares_the_next_script(
     run, body, verdict, symptom, detail
 ):
-    sources = [f"import os, sys, torch\n{body}\n", "import torch\nprint('next')"]
-    first, second = run(sources, seconds=2 if symptom == "timeout" else 60, memory_bytes=128 * MIB)
+    sources = [f"import os, sys, torch\n{body}\n", "import torch\nprint('next')\nassert torch"]
+    first, second = run(
+        sources, seconds=2 if "time limit" in detail else 60, memory_bytes=128 * MIB
+    )
     assert (first.verdict, first.symptom) == (verdict, symptom)
     assert detail in first.detail
     assert (second.verdict, second.stdout, second.stderr) == (Verdict.ABSENT, "next\n", "")
@@ -96,7 +98,7 @@ def test_a_daemon_that_hides_is_killed(run):
         "print(subprocess.Popen(['/bin/sleep', '600'], env={}, start_new_session=True).pid)"
     )
     (outcome,) = run([source])
-    assert outcome.verdict is Verdict.ABSENT
+    assert outcome.ran_to_its_end
     assert_gone([int(outcome.stdout)])
 
 
@@ -110,14 +112,14 @@ def test_no_file_is_left_behind(run, tmp_path, monkeypatch):
 
 
 def test_scripts_do_not_see_each_other(run):
-    first = "import torch\ntorch.mark = 1\nopen('note', 'w')"
+    first = "import torch\ntorch.mark = 1\nassert open('note', 'w')"
     second = "import os, torch\nassert not hasattr(torch, 'mark') and not os.path.exists('note')"
     assert [outcome.verdict for outcome in run([first, second])] == [Verdict.ABSENT] * 2
 
 
 def test_the_import_is_not_charged_to_the_script(run, tmp_path):
     slow = make_python(tmp_path / "slow", body="import time; time.sleep(1.5)")
-    assert run(["import torch"], slow, seconds=1)[0].verdict is Verdict.ABSENT
+    assert run(["import torch\nassert torch"], slow, seconds=1)[0].verdict is Verdict.ABSENT
 
 
 @pytest.mark.parametrize(
@@ -148,9 +150,15 @@ def test_a_script_can_set_variables_before_it_imports_torch(tmp_path):
     assert (outcome.verdict, outcome.torch) == (Verdict.ABSENT, "1.0.0")
 
 
+def test_a_crash_while_python_unloads_is_seen(run, tmp_path):
+    body = "import os\nclass A:\n def __del__(s, f=os.abort): s.armed and f()\na = A()\na.armed = 0"
+    (outcome,) = run(["import torch\ntorch.a.armed = 1"], make_python(tmp_path / "b", body=body))
+    assert (outcome.verdict, outcome.error) == (Verdict.REPRODUCED, "SIGABRT")
+
+
 def test_sharing_imports_torch_once(python):
     with Runner(python).sharing_import() as run:
-        for body in ("pass", "os.abort()", "1 / 0") * 3:
+        for body in ("assert 1", "os.abort()", "1 / 0") * 3:
             assert run(Repro(f"import os, torch\n{body}")).verdict is not Verdict.CANNOT_RUN
     assert imports_by(python) == 1
 
@@ -162,7 +170,7 @@ def test_forks_of_the_real_torch_draw_their_own_numbers_and_can_use_threads():
     )
     with Runner().sharing_import() as run:
         first, second = run(Repro(source)), run(Repro(source))
-    assert (first.verdict, second.verdict) == (Verdict.ABSENT, Verdict.ABSENT)
+    assert (first.ran_to_its_end, second.ran_to_its_end) == (True, True)
     assert first.torch == torch.__version__
     assert first.stdout != second.stdout
 
@@ -186,8 +194,9 @@ def test_which_scripts_can_share_an_import(source, safe):
     assert Runner().can_fork(Repro(source)) is safe
 
 
-def test_the_child_parses_on_python_3_7():
-    source = Path(child.__file__).read_text()
+@pytest.mark.parametrize("module", [child, checks])
+def test_the_child_parses_on_python_3_7(module):
+    source = Path(module.__file__).read_text()
     assert ast.parse(source, feature_version=(3, 7)).body
 
 
@@ -223,7 +232,7 @@ def test_a_stand_in_may_call_the_function_that_it_replaces(python):
 
 
 @pytest.mark.parametrize(
-    ("ending", "failure"), [("pass", ""), ("1 / 0", "ZeroDivisionError"), ("os.abort()", "SIGABRT")]
+    ("ending", "failure"), [("pass", ""), ("raise KeyError", "KeyError"), ("os.abort()", "SIGABRT")]
 )
 def test_the_first_rank_to_fail_decides_and_the_others_are_stopped(python, ending, failure):
     source = (

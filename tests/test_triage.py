@@ -56,7 +56,7 @@ def triage(capsys):
     def triage(*options, **reports):
         for name, text in reports.items():
             Path("in", f"{name}.md").write_text(text)
-        assert main(["triage", "in", *options]) == 0
+        assert main(["triage", "in", "--trust", *options]) == 0
         printed = capsys.readouterr().out
         return json.loads(printed) if "--json" in options else printed
 
@@ -78,6 +78,7 @@ def test_a_folder_with_bad_files_in_it(toy, triage):
         e="import torch, nowhere",
         f="assert torch.ones(2, device='mps') == 2",
         g="torch.init_process_group(init_method='tcp://node7.invalid:1', rank=0)",
+        h="import torch\nif torch.a: pass\n" + "elif torch.a: pass\n" * 400,
     )
     assert verdicts(table) == [
         ("a", "cannot-run", "unreadable"),
@@ -87,6 +88,7 @@ def test_a_folder_with_bad_files_in_it(toy, triage):
         ("e", "cannot-run", "missing_module"),
         ("f", "cannot-run", "no_device"),
         ("g", "cannot-run", "other_machine"),
+        ("h", "cannot-run", "unreadable"),
     ]
     summaries = {Path(summary["target"]).stem: summary for summary in table["summaries"]}
     assert summaries["c"]["outputs"][0]["stdout"] == "2\n"
@@ -107,9 +109,33 @@ def test_the_table_and_the_comment_keep_a_report_as_text(toy, triage):
         a="import torch\nassert 0, '\\x1b[2J `@someone` <b>'", b="print(torch.ones(1))"
     )
     assert "\x1b" not in printed
-    assert "reproduced: `` AssertionError: `@someone` <b> ``" in printed
-    assert "checks nothing" in printed.split("\n")[2]
+    assert "failed an assertion (`` AssertionError: `@someone` <b> ``)" in printed
+    assert "checked nothing" in printed.split("\n")[2]
     assert "absent" not in printed
+
+
+COMMENT = """\
+There is no verdict on torch 9.0.0 (evidence: real): it did not print the quoted output, and checked nothing.
+
+```text
+Reported  |  Here
+total 3   |  total 2
+```"""  # noqa: E501
+
+
+def test_without_a_verdict_it_shows_both_outputs_and_the_flag_that_settles_it(toy, triage):
+    text = "```python\nprint('total', torch.ones(2))\n```\n```\ntotal 3\n```"
+    (summary,) = triage("--json", a=text)["summaries"]
+    assert summary["text"] == COMMENT
+    assert "--expect" in summary["advice"][0]
+    assert verdicts(triage("--json", "--expect", "total [^4]")) == [("a", "reproduced", None)]
+
+
+def test_a_clean_end_is_a_pass_once_another_release_has_shown_the_bug(releases, triage):
+    text = "import torch\nprint(1 / (torch.__version__ > '2.1'))"
+    assert verdicts(triage("--torch", "2.1.0", "--json", a=text))[0][2] == "checks_nothing"
+    both = verdicts(triage("--torch", "2.0.0,2.1.0", "--json"))
+    assert [verdict for _, verdict, _ in both] == ["reproduced", "absent"]
 
 
 def test_the_first_stage_to_fail(toy, triage):
@@ -121,11 +147,12 @@ def test_the_first_stage_to_fail(toy, triage):
 
 
 def test_memory_that_grows_is_told_from_memory_that_does_not(toy, triage):
-    loop = "# a memory leak\nimport torch\nkept = []\nfor step in range(12):\n    "
+    loop = "import torch\nkept = []\nfor step in range(12):\n    "
     table = triage(
         "--json",
+        "--expect=leak",
         grows=f"{loop}kept.append(b'x' * 2**21)",
-        none="# a memory leak\nimport torch\ntorch.ones(1)",
+        none="import torch\ntorch.ones(1)",
         settles=f"{loop}kept[:] = [b'x' * 2**21 for _ in range(min(step, 1))]",
     )
     assert verdicts(table) == [
@@ -137,7 +164,7 @@ def test_memory_that_grows_is_told_from_memory_that_does_not(toy, triage):
 
 
 def test_the_reported_release_is_added(releases, triage):
-    text = "# PyTorch version: 2.1.0\nimport torch\nassert torch.__version__ != '2.1.0'"
+    text = "# PyTorch version: 2.1.0\nimport torch\nassert torch.release != '2.1.0'"
     table = triage("--torch", "reported", "--json", a=text, b="assert torch.ones(1)")
     assert [(r["torch"], r["verdict"]) for r in table["results"]] == [
         ("2.1.0", "reproduced"),
@@ -148,8 +175,8 @@ def test_the_reported_release_is_added(releases, triage):
 
 
 def test_a_claim_of_speed_is_measured_on_each_release(releases, triage):
-    text = "# It is slower.\nimport torch\nprint(3 if torch.__version__ > '2.1' else 1, 'ms')"
-    table = triage("--torch", "2.0.0,2.1.0", "--json", a=text)
+    text = "import torch\nprint(3 if torch.__version__ > '2.1' else 1, 'ms')"
+    table = triage("--torch", "2.0.0,2.1.0", "--expect", "slow", "--json", a=text)
     assert [(r["verdict"], r["runs"]) for r in table["results"]] == [
         ("absent", 5),
         ("reproduced", 5),
@@ -184,7 +211,7 @@ def test_only_a_ratio_beyond_the_noise_is_a_verdict(old, new, reported, expected
     ("name", "words"), [("missing", "no file or folder"), ("in", "no reports")]
 )
 def test_bad_usage(name, words, capsys):
-    assert main(["triage", name]) == 2
+    assert main(["triage", "--trust", name]) == 2
     assert words in capsys.readouterr().err
 
 
@@ -199,4 +226,12 @@ def test_real_ranks_meet_on_this_machine(triage):
 def test_a_cuda_script_goes_to_dry_gpus_whose_values_clear_nothing(triage, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     (result,) = triage("--json", a="print(torch.ones(2).cuda().sum())  # tensor(1.)")["results"]
-    assert (result["evidence"], result["reason"]) == ("dry-gpu", "dry_checks_values")
+    assert (result["evidence"], result["reason"]) == ("dry-gpu", "output_unclear")
+
+
+@pytest.mark.skipif(bool(dry.obstacle()), reason="needs dry GPUs")
+def test_a_script_that_would_use_a_gpu_gets_dry_ones(triage, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    code = "if torch.cuda.is_available():\n    torch.ones(2) + torch.ones(2).cuda()"
+    (result,) = triage("--json", a=code)["results"]
+    assert (result["evidence"], result["verdict"]) == ("dry-gpu", "reproduced")

@@ -13,7 +13,7 @@ def make_python(folder, version="1.0.0", body=""):
     package.mkdir(parents=True)
     log = folder / "imports"
     (package / "__init__.py").write_text(
-        f"__version__ = {version!r}\n"
+        f"__version__ = release = {version!r}\n"
         f"with open({str(log)!r}, 'a') as _log: _log.write('import\\n')\n{body}\n"
     )
     launcher = folder / "python"

@@ -158,7 +158,7 @@ def test_global_generators_that_the_dataset_holds_are_left_to_torch():
 
 def test_persistent_workers_need_one_search(monkeypatch):
     searches = []
-    monkeypatch.setattr(fix, "generators_in", lambda *objects: searches.append(objects) or [])
+    monkeypatch.setattr(fix, "_reached", lambda *objects: searches.append(objects) or [])
     load(Draws(), persistent_workers=True)
     assert len(searches) == 1
 

@@ -91,7 +91,7 @@ def test_the_package_exports_its_classes():
 def test_the_json_of_each_command_has_its_keys(report, tmp_path, capsys):
     pythons = [f"--python={make_python(tmp_path / v, v)}" for v in ("1.0.0", "2.0.0")]
     (report / "repro.py").write_text(
-        "import torch\nassert torch.__version__ > '2', 'the gradient is [0.0, 1.0, 2.0]'"
+        "import torch\nassert torch.release > '2', 'the gradient is [0.0, 1.0, 2.0]'"
     )
     for name, arguments in {"list": [], "matrix": [str(report), *pythons]}.items():
         assert main([name, *arguments, "--json"]) == 0

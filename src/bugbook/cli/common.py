@@ -56,3 +56,11 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def add_terms(parser: argparse.ArgumentParser) -> None:
+    """How a pasted script is run and judged."""
+    add = parser.add_argument
+    add("--expect", metavar="WHAT", help="how it fails: crash, hang, leak, memory, slow or a REGEX")
+    add("--trust", action="store_true", help="run it with your own rights, and not in a sandbox")
+    add("--timeout", type=seconds, default=120, metavar="SECONDS", help="per run (default: 120)")

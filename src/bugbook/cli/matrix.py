@@ -64,7 +64,7 @@ def _matrix(arguments: argparse.Namespace) -> int:
             print(json.dumps(text.as_json(rows), indent=2))
         for number, (target, row) in enumerate([] if arguments.json else rows):
             print(f"\n{target.name}" if number else target.name)
-            print_table([builds[0].package.upper(), *text.HEADER], list(text.rows(target, row)))
-            for line in text.conclusions(target, row):
+            print_table([builds[0].package.upper(), *text.HEADER], list(text.rows(row)))
+            for line in text.conclusions(row):
                 print(line)
     return 0

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from bugbook.cli.common import Commands, count, seconds
+from bugbook.cli.common import Commands, add_terms, count, seconds
 from bugbook.core.errors import UsageError
 
 
@@ -13,12 +13,12 @@ def add_parser(commands: Commands) -> None:
     add("file", metavar="FILE", help="a script, notebook, transcript or Markdown; - for stdin")
     add("--id", required=True, help="lower-case letters, digits and underscores")
     add("--out", type=Path, metavar="DIR", help="a new or empty folder (default: in your workbook)")
-    add("--title", help="default: the id's words")
+    add("--title", help="default: the text's own, or the id's words")
     add("--torch", metavar="SPEC", help="releases to record: 2.1.0,2.5.1 or 1.13..2.14 or all")
     add("--minimize", action="store_true", help="delete the statements that it can fail without")
     add("--budget", type=seconds, metavar="SECONDS", help="for --minimize (default: 60)")
     add("--dry-gpus", type=count, default=0, metavar="N", help="run CUDA builds on N dry GPUs")
-    add("--timeout", type=seconds, default=120, metavar="SECONDS", help="per run (default: 120)")
+    add_terms(parser)
     parser.set_defaults(handler=_new)
 
 
@@ -27,6 +27,7 @@ def _new(arguments: argparse.Namespace) -> int:
         raise UsageError("--budget is the time for --minimize. Give both, or neither.")
 
     from bugbook.intake.create import Request, create
+    from bugbook.intake.report import Terms
 
     request = Request(
         file=arguments.file,
@@ -35,7 +36,7 @@ def _new(arguments: argparse.Namespace) -> int:
         title=arguments.title,
         torch=arguments.torch,
         minimize_seconds=(arguments.budget or 60) if arguments.minimize else None,
-        timeout=arguments.timeout,
+        terms=Terms.checked(arguments.timeout, arguments.expect, arguments.trust),
         dry_gpus=arguments.dry_gpus,
     )
     print("\n".join(create(request)))

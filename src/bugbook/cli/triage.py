@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from bugbook.cli.common import Commands, add_requirements, print_table, seconds
+from bugbook.cli.common import Commands, add_requirements, add_terms, print_table
 
 
 def add_parser(commands: Commands) -> None:
@@ -11,7 +11,7 @@ def add_parser(commands: Commands) -> None:
         "triage",
         help="say whether pasted reports fail as they claim",
         description="Run the script in each report, and say whether it fails as reported. "
-        "Nothing is posted. This is no sandbox: a script runs as you, so read it first.",
+        "Each script runs in a sandbox, and nothing is posted.",
     )
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a report, a folder of them, or - for stdin")
@@ -22,17 +22,18 @@ def add_parser(commands: Commands) -> None:
         "`reported` adds the one that each report names",
     )
     add_requirements(parser)
-    add("--timeout", type=seconds, default=120, metavar="SECONDS", help="per run (default: 120)")
+    add_terms(parser)
     add("--json", action="store_true", help="print JSON instead of a table and comments")
     parser.set_defaults(handler=_triage)
 
 
 def _triage(arguments: argparse.Namespace) -> int:
-    from bugbook.intake import comment, triage
+    from bugbook.intake import comment, report, triage
     from bugbook.releases.matrix import Options
     from bugbook.releases.text import printable
 
-    cases = triage.cases(arguments.files, arguments.torch, arguments.timeout)
+    terms = report.Terms.checked(arguments.timeout, arguments.expect, arguments.trust)
+    cases = triage.cases(arguments.files, arguments.torch, terms)
     triage.examine(cases, Options(requirements=arguments.requirements))
     if arguments.json:
         print(json.dumps(comment.as_json(cases), indent=2))
@@ -40,7 +41,8 @@ def _triage(arguments: argparse.Namespace) -> int:
     print_table(comment.HEADER, [row for case in cases for row in comment.rows(case)])
     for case in cases:
         print(f"\n==> {printable(case.name)} <==")
-        for line in comment.advice(case):
+        held_to = [comment.claimed(case.report.claim)] if case.report else []
+        for line in [*held_to, *comment.advice(case)]:
             print(f"({line})")
         print(comment.comment(case))
     return 0

@@ -9,6 +9,7 @@ class Reason(StrEnum):
     NO_GPU = auto()
     TOO_FEW_GPUS = auto()
     ASKS_FOR_GPU = auto()
+    ASKS_FOR_RELEASE = auto()
     DRIVER_FAILS = auto()
     DRIVER_TOO_OLD = auto()
     DRIVER_MISMATCH = auto()
@@ -42,8 +43,13 @@ class Reason(StrEnum):
     NEEDS_ARGUMENTS = auto()
     UNREADABLE = auto()  # `about` says why no script could be taken from a report
     CHECKS_NOTHING = auto()
+    CHECKS_NOT_RUN = auto()
+    SKIPPED = auto()
+    SKIPPED_A_GPU = auto()
     CAUGHT = auto()
+    UNCLAIMED = auto()
     OUTPUT_UNCLEAR = auto()
+    CONFINED = auto()
     NO_BASELINE = auto()
     TOO_NOISY = auto()
     NO_STEPS = auto()
@@ -66,6 +72,7 @@ class Reason(StrEnum):
         return _WORDS.get(self, "{}").format(about)
 
 
+ENDED_UNDECIDED = (Reason.CHECKS_NOTHING, Reason.OUTPUT_UNCLEAR, Reason.SKIPPED_A_GPU)
 _NO_KERNEL = "and dry GPUs run no kernel"
 _WORDS = {
     Reason.NO_CUDA: "this build of torch has no CUDA",
@@ -73,6 +80,7 @@ _WORDS = {
     Reason.NO_GPU: "no GPU is available",
     Reason.TOO_FEW_GPUS: "there are too few GPUs",
     Reason.ASKS_FOR_GPU: "the script asks for a GPU that is not available",
+    Reason.ASKS_FOR_RELEASE: "the script asks for another release",
     Reason.DRIVER_FAILS: "the GPU driver does not start",
     Reason.DRIVER_TOO_OLD: "the GPU driver is too old",
     Reason.DRIVER_MISMATCH: "the GPU driver's parts do not match",
@@ -100,13 +108,18 @@ _WORDS = {
     Reason.UNDEFINED_NAME: "the script uses a name that it never defined",
     Reason.SYNTAX: "this Python cannot parse the script",
     Reason.READS_STDIN: "the script reads stdin, which is empty",
-    Reason.LEFT_EARLY: "the process exited before the script's end, as os._exit makes it",
+    Reason.LEFT_EARLY: "it exited before the script's end",
     Reason.NO_LAUNCHER: "the script needs a launcher, such as torchrun",
     Reason.OTHER_MACHINE: "the script needs another machine, at {}",
     Reason.NEEDS_ARGUMENTS: "the script needs command-line arguments",
-    Reason.CHECKS_NOTHING: "it ran to the end, with no check and no quoted output to compare",
-    Reason.CAUGHT: "it caught and printed the reported error, which may be the right behaviour",
-    Reason.OUTPUT_UNCLEAR: "what it printed cannot be lined up with the quoted output",
+    Reason.CHECKS_NOTHING: "it ran to the end, but checked nothing",
+    Reason.CHECKS_NOT_RUN: "it ended without running any of its checks",
+    Reason.SKIPPED: "a test was skipped",
+    Reason.SKIPPED_A_GPU: "it looked for a GPU, and ran to the end without one",
+    Reason.CAUGHT: "it caught an error and went on",
+    Reason.UNCLAIMED: "it failed, but not in a check, and nothing says that this is the bug",
+    Reason.OUTPUT_UNCLEAR: "it did not print the quoted output, and checked nothing",
+    Reason.CONFINED: "it reached for something outside its sandbox",
     Reason.NO_BASELINE: "its cost needs a release without the bug to compare with",
     Reason.TOO_NOISY: "the noise is too large to tell: {}",
     Reason.NO_STEPS: "it has no loop long enough to show whether memory grows",

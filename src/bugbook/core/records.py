@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta
 
-from bugbook.core.reasons import Reason
+from bugbook.core.reasons import ENDED_UNDECIDED, Reason
 
 DEFAULT_SECONDS = 120.0
 MAX_RANKS = 16
@@ -41,7 +41,7 @@ class Symptom(StrEnum):
 
 @dataclass(frozen=True)
 class Signature:
-    """How a bug fails. The empty signature matches every failure."""
+    """How a bug fails. The empty one leaves that to the script: by its checks, if it has any."""
 
     symptoms: tuple[Symptom, ...] = ()
     pattern: str = ""
@@ -51,8 +51,15 @@ class Signature:
         right_kind = not self.symptoms or symptom in self.symptoms
         return right_kind and re.search(self.pattern, message) is not None
 
+    @property
+    def is_cleared_by_a_clean_end(self) -> bool:
+        """Whether it names an error, a crash or a hang, so that a script needs no check."""
+        named = {Symptom.EXCEPTION, Symptom.SIGNAL, Symptom.TIMEOUT} & set(self.symptoms)
+        any_error = self.pattern and not self.symptoms
+        return bool(named or any_error) and not self.output and self != ANY_BUT_A_HANG
 
-# For reports that do not say how the script fails, and for those of a wrong value alone.
+
+# The first says no more than the empty signature. By the second, only the script's checks count.
 ANY_BUT_A_HANG = Signature((Symptom.ASSERTION, Symptom.EXCEPTION, Symptom.SIGNAL))
 WRONG_VALUE = Signature((Symptom.OUTPUT,))
 
@@ -84,6 +91,7 @@ class Bug:
     packages: tuple[str, ...] = ()
     ranks: Annotated[int, Meta(ge=1, le=MAX_RANKS)] = 1
     replaces: dict[str, str] = field(default_factory=dict)
+    confined: bool = False
 
     @property
     def repro(self) -> Path:
@@ -129,6 +137,8 @@ class Repro:
     bundle: Bundle = Bundle()
     # Functions to patch before it runs, such as {"torch.ldexp": "fix:ldexp"}.
     replaces: Mapping[str, str] = field(default_factory=dict)
+    gpus: int = 0  # that it is known to need
+    confined: bool = False  # whether it is a stranger's, and runs in a sandbox
 
 
 @dataclass(frozen=True)
@@ -171,6 +181,17 @@ class Outcome:
     stderr: str = ""
     events: tuple[DeviceEvent, ...] = ()
     usage: Usage | None = field(default=None, compare=False)
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        """Whether nothing failed, which need not mean that anything passed."""
+        return self.verdict is Verdict.ABSENT or self.reason in ENDED_UNDECIDED
+
+    @property
+    def took_place(self) -> bool:
+        """Whether what it printed tells of the code under test, even without a verdict."""
+        undecided = (*ENDED_UNDECIDED, Reason.UNCLAIMED, Reason.CAUGHT)
+        return self.verdict is not Verdict.CANNOT_RUN or self.reason in undecided
 
     @property
     def used_a_real_gpu(self) -> bool:

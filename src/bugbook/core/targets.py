@@ -12,15 +12,7 @@ from typing import Self
 from bugbook.core import bundle, catalog
 from bugbook.core.errors import UsageError, unknown
 from bugbook.core.host import MIB
-from bugbook.core.records import (
-    ANY_BUT_A_HANG,
-    DEFAULT_SECONDS,
-    WRONG_VALUE,
-    Bug,
-    Bundle,
-    Repro,
-    Signature,
-)
+from bugbook.core.records import DEFAULT_SECONDS, Bug, Bundle, Repro, Signature
 
 MAX_SCRIPT_BYTES = MIB
 
@@ -31,28 +23,20 @@ class Target(Repro):
     path: Path
     bug: Bug | None = None  # when the script is in a bug's folder
 
-    @property
-    def checks_nothing(self) -> bool:
-        """Whether the script has no check, so that passing says nothing of a wrong value."""
-        return not re.search(r"assert(?!s\b)|\braise\b|exit\(|gradcheck", code_of(self.source))
+    def with_fix(self, module: str = "fix", *, elsewhere: bool = False) -> Self:
+        """The same script, with that module's functions in the places that bug.toml names.
 
-    @property
-    def only_prints(self) -> bool:
-        """A script needs no check when the bug is known to be an error, a crash or a hang."""
-        return self.checks_nothing and self.signature in (Signature(), ANY_BUT_A_HANG, WRONG_VALUE)
-
-    def with_fix(self, module: str = "fix") -> Self:
-        """The same script, with that module's functions in the places that bug.toml names."""
+        An interpreter `elsewhere` has no bugbook, so it gets a copy of a built-in module.
+        """
         if not (self.bug and self.bug.replaces):
             raise UsageError("bug.toml needs a [replaces] table, to say where fix.py goes.")
-        if self.bug.folder.resolve().is_relative_to(catalog.PACKAGE):
+        files, path = self.bundle, self.bug.folder.resolve() / f"{module}.py"
+        if path.is_relative_to(catalog.PACKAGE) and elsewhere:
+            files = Bundle({path.name: path.read_bytes()})
+        elif path.is_relative_to(catalog.PACKAGE):
             module = f"bugbook.bugs.{self.bug.id}.{module}"
         replaces = {name: f"{module}:{function}" for name, function in self.bug.replaces.items()}
-        return replace(self, replaces=replaces)
-
-    @property
-    def looks_for_a_gpu(self) -> bool:
-        return bool(re.search(r"cuda\.(is_available|device_count)", code_of(self.source)))
+        return replace(self, replaces=replaces, bundle=files)
 
 
 def resolve(
@@ -73,13 +57,12 @@ def resolve(
     if not bug:
         return Target(source, signature, seconds or DEFAULT_SECONDS, name=name, path=path)
     env = {variable: str(value) for variable, value in bug.env.items()}
-    needs = (
-        seconds or bug.timeout,
-        env,
-        bug.ranks,
-        bundle.of(bug.folder) if with_files else Bundle(),
+    files = bundle.of(bug.folder) if with_files else Bundle()
+    needs = (seconds or bug.timeout, env, bug.ranks, files)
+    gpus = bug.gpus if path == bug.repro else 0
+    return Target(
+        source, signature, *needs, gpus=gpus, confined=bug.confined, name=name, path=path, bug=bug
     )
-    return Target(source, signature, *needs, name=name, path=path, bug=bug)
 
 
 def scripts_of(folder: Path) -> list[Path]:

@@ -43,7 +43,8 @@ class Ratio:
 def growth(result: Result, *, has_workers: bool) -> Result:
     """The verdict of a run that watched its loops."""
     stderr, mark, line = result.stderr.rpartition(MARK)
-    if result.verdict is not Verdict.ABSENT:
+    stopped = mark and result.reason in (Reason.LEFT_EARLY, Reason.CHECKS_NOT_RUN)  # by the probe
+    if not (stopped or result.ran_to_its_end) or result.reason is Reason.SKIPPED_A_GPU:
         return result
     rows = json.loads(line.partition("\n")[0]) if mark else []
     result = replace(result, stderr=stderr.rstrip()) if mark else result
@@ -63,7 +64,12 @@ def growth(result: Result, *, has_workers: bool) -> Result:
     if has_workers:
         return result.undecided(Reason.TOO_NOISY, "its workers' memory is not watched")
     about = f"memory does not keep growing over {steps[-1]:,} steps"
-    return replace(result, reason=Reason.COSTS, about=about)
+    return _absent(result, about)
+
+
+def can_be_measured(result: Result) -> bool:
+    did_its_work = result.ran_to_its_end and result.reason is not Reason.SKIPPED_A_GPU
+    return did_its_work and result.evidence is Evidence.REAL
 
 
 def compare(
@@ -74,7 +80,7 @@ def compare(
     A release has the bug if it costs more than an older one. The reported release has it if it
     costs more than any.
     """
-    failed = [next((r for r in row if r.verdict is not Verdict.ABSENT), None) for row in runs]
+    failed = [next((r for r in row if not can_be_measured(r)), None) for row in runs]
     sound = [row for row, failure in zip(runs, failed, strict=True) if not failure]
     judged: dict[int, Result] = {}
     ratios: list[Ratio] = []
@@ -92,7 +98,7 @@ def compare(
             continue
         worst, base = max(found, key=lambda pair: pair[0].median)
         ratios += [worst, *_ratios(row, base, not of_memory)][:2]
-        baseline = replace(base[0], runs=len(base), reason=Reason.COSTS, about="it is the baseline")
+        baseline = _absent(replace(base[0], runs=len(base)), "it is the baseline")
         if worst.low >= _WORSE:
             judged[id(row)] = _reproduced(result, Reason.COSTS, str(worst))
             judged[id(base)] = baseline
@@ -101,11 +107,18 @@ def compare(
         elif reported and order(worst.baseline) >= order(reported):  # both may have the bug
             judged.setdefault(id(row), result.undecided(Reason.NO_BASELINE))
         else:
-            judged[id(row)] = replace(result, reason=Reason.COSTS, about=str(worst))
+            judged[id(row)] = _absent(result, str(worst))
             if id(base) not in judged or judged[id(base)].reason is Reason.NO_BASELINE:
                 judged[id(base)] = baseline
     results = [failure or judged[id(row)] for row, failure in zip(runs, failed, strict=True)]
-    return results, ratios
+    # A dry GPU's pass is of the script's checks, and not of its cost.
+    on_dry_gpus = [r.ran_to_its_end and r.evidence is Evidence.DRY_GPU for r in results]
+    pairs = zip(results, on_dry_gpus, strict=True)
+    return [r.undecided(Reason.DRY_TIMING) if dry else r for r, dry in pairs], ratios
+
+
+def _absent(result: Result, about: str) -> Result:
+    return replace(result, verdict=Verdict.ABSENT, reason=Reason.COSTS, about=about)
 
 
 def _reproduced(result: Result, reason: Reason, about: str) -> Result:

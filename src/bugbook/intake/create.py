@@ -11,16 +11,27 @@ from pathlib import Path
 from bugbook.core import bundle, catalog, privacy, targets
 from bugbook.core.errors import UsageError
 from bugbook.core.reasons import Reason
-from bugbook.core.records import DEFAULT_SECONDS, Evidence, Outcome, Repro, Signature, Verdict
+from bugbook.core.records import Evidence, Outcome, Repro, Signature, Verdict
 from bugbook.core.requirements import require_recent_torch
-from bugbook.intake import comment, failure, folders, report, scaffold, script, signature, triage
+from bugbook.intake import (
+    comment,
+    failure,
+    folders,
+    passages,
+    report,
+    scaffold,
+    script,
+    signature,
+    triage,
+)
+from bugbook.intake.claim import Kind
 from bugbook.intake.minimize import minimize
 from bugbook.isolate.runner import Runner
+from bugbook.isolate.script import Script
 from bugbook.releases import history, text
 from bugbook.releases.job import Build
-from bugbook.releases.matrix import Options, builds_for, run_matrix
+from bugbook.releases.matrix import Options, run_matrix
 from bugbook.releases.result import INSTALLED, Result
-from bugbook.report import caveats
 
 MAX_ID = 100
 
@@ -33,7 +44,7 @@ class Request:
     title: str | None = None
     torch: str | None = None  # releases to record
     minimize_seconds: float | None = None
-    timeout: float = DEFAULT_SECONDS
+    terms: report.Terms = report.Terms()  # noqa: RUF009 (it is frozen)
     dry_gpus: int = 0
 
 
@@ -41,14 +52,15 @@ def create(request: Request) -> list[str]:
     """Returns what the user should know, as lines. Progress goes to stderr."""
     require_recent_torch("the notebooks")
     _check_id(request.id)
-    title = scaffold.checked_title(request.title, request.id.replace("_", " "))
     out = folders.checked(request.out or _place_in_the_workbook(request.id))
     order = _next_in_order(out, request.id)
     runner = Runner(dry_gpus=request.dry_gpus)
-    pasted = report.read(request.file, request.timeout)
+    pasted = report.read(request.file, request.terms)
+    heading, prose = passages.title_and_prose(pasted.said)
+    title = scaffold.checked_title(request.title, heading or request.id.replace("_", " "))
     if pasted.other_machine:
         raise UsageError(f"{Reason.OTHER_MACHINE.words(pasted.other_machine)}.")
-    builds = builds_for(request.torch)
+    builds = triage.builds_to_use(request.torch)
     # In a copy of the workbook, if there is one, so that its helper modules are found.
     given = replace(pasted.target, name=request.id, bundle=bundle.of(out))
     pasted = replace(pasted, target=given)
@@ -70,18 +82,24 @@ def create(request: Request) -> list[str]:
             if smaller != repro.source:
                 (folder / "original.py").write_text(repro.source, encoding="utf-8")
                 repro = replace(repro, source=smaller)
-        toml = scaffold.bug_toml(request.id, title, script.gpus_needed(repro.source), order, repro)
+        on_gpus = (
+            request.dry_gpus or outcome.evidence is Evidence.DRY_GPU or outcome.used_a_real_gpu
+        )
+        known = Script.of(repro.source)
+        gpus = max(known.gpus, 1) if on_gpus else known.gpus * (not known.looks_for_a_gpu)
+        toml = scaffold.bug_toml(request.id, title, gpus, order, repro)
         (folder / "repro.py").write_text(repro.source, encoding="utf-8")
         (folder / "bug.toml").write_text(toml, encoding="utf-8")
         target = targets.resolve(str(folder))
-        lines = [*changes, *_findings(pasted, outcome, builds, runner)]
         changes.append(comment.claimed(pasted.claim))
+        lines = [*changes, *_findings(pasted, outcome, builds, runner)]
         if request.torch is not None:
             results = on_releases(repro.source, repro.signature)
+            results = [privacy.scrub_outcome(result, repro.source) for result in results]
             history.record(target, results, request.dry_gpus)
-            lines += text.conclusions(target, results)
-        again = _execute_notebook(target, outcome, request, title, changes)
-        if again != outcome.verdict and not request.dry_gpus:
+            lines += text.conclusions(results)
+        again = _execute_notebook(target, outcome, request, [title, *prose], changes)
+        if again and again != outcome.verdict:
             lines.append(
                 f"In the notebook it was {again}, so it may be flaky. "
                 "`bugbook matrix --runs 20` counts how often it fails."
@@ -99,13 +117,13 @@ def _examine(
 ) -> tuple[Repro, Outcome]:
     """The repro with its signature, and what it did here.
 
-    Where the text does not say how it fails, the failure seen here or on a release does.
+    Where the text quotes no failure, the failure seen here or on a release does.
     """
     _say("Running the repro.")
     repro = pasted.target
     outcome = failed = runner.run(repro)
     script.check_outcome(outcome, request.file)
-    if pasted.claim.is_exact:
+    if pasted.claim.kind not in (Kind.WRONG, Kind.NONE):
         return repro, outcome
     if request.torch is not None and outcome.verdict is not Verdict.REPRODUCED:
         results = on_releases(repro.source, repro.signature)
@@ -155,26 +173,21 @@ def _findings(
         triage.examine([case], Options(runner))
     else:
         triage.follow_up([case], Options(runner))
-    lines = [*comment.lines(case), *comment.advice(case)]
-    if not runner.dry_gpus and any(result.evidence is Evidence.DRY_GPU for result in case.results):
-        gpus = script.gpus_needed(target.source) or 1
-        lines.append(f"Here {outcome.headline}. With --dry-gpus {gpus}, the report uses dry ones.")
-    unchecked = any(result.reason is Reason.CHECKS_NOTHING for result in case.results)
-    return lines + [caveats.ASSERTS_NOTHING] * unchecked
+    return [*comment.lines(case), *comment.advice(case)]
 
 
 def _execute_notebook(
-    target: targets.Target, first: Outcome, request: Request, title: str, changes: list[str]
+    target: targets.Target, first: Outcome, request: Request, said: list[str], changes: list[str]
 ) -> str | None:
-    """Returns the verdict of its run of the repro."""
+    """`said` is the title and the prose. Returns the verdict of its run of the repro."""
     cells = scaffold.cells(
-        title,
+        [privacy.scrub_output(words) for words in said],
         [privacy.scrub(change) for change in changes],
         dry_gpus=request.dry_gpus,
         has_history=request.torch is not None,
     )
     result = scaffold.execute_in(target.path.parent, cells)
-    again = result.dry_verdict if request.dry_gpus else result.verdict
+    again = result.dry_verdict or result.verdict
     if result.error and again and request.torch is not None:
         # This build may differ from the published one, or the bug be flaky. The record must say so.
         failures = sum(verdict != Verdict.ABSENT for verdict in (first.verdict, again))
@@ -185,7 +198,7 @@ def _execute_notebook(
         result = scaffold.execute_in(target.path.parent, cells)
     if result.error:
         raise OSError(f"the notebook broke, so nothing was written: {result.error}")
-    return result.verdict
+    return result.dry_verdict or result.verdict
 
 
 def _say(message: str) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bugbook.core import markup, privacy
+from bugbook.core import markup, privacy, wording
 from bugbook.core.errors import UsageError
 from bugbook.core.markup import trim
 from bugbook.core.reasons import Reason
-from bugbook.core.records import Evidence, Outcome, Symptom, Verdict
+from bugbook.core.records import Evidence, Outcome, Verdict
 from bugbook.core.targets import Target
 from bugbook.intake import script
 from bugbook.isolate.interpreter import IMPORT_SECONDS
@@ -19,7 +19,6 @@ from bugbook.isolate.process import Limits, run_process
 from bugbook.isolate.runner import Runner
 from bugbook.releases import history
 from bugbook.releases.summary import group_by_output, spans
-from bugbook.report import caveats
 
 GITHUB_LIMIT = 65_536  # characters in an issue's body
 _KEPT_OUTPUT, _KEPT_TRACEBACK = 4_000, 30_000
@@ -36,11 +35,6 @@ def get_pip_packages(*arguments, ask=collect_env.get_pip_packages):
 collect_env.get_pip_packages = get_pip_packages
 collect_env.main()
 """
-_DRY = (
-    "This ran on a stand-in for the CUDA runtime, not on a GPU (evidence: dry-gpu). "
-    "The build is unmodified and its host code is real, but no CUDA kernel ran. "
-    "Any values came from the CPU's kernels."
-)
 
 
 @dataclass(frozen=True)
@@ -64,7 +58,7 @@ def draft(target: Target, runner: Runner) -> Draft:
         *_facts(target),
         markup.fence(snippet, "python"),
         *[f"Start it with `torchrun --nproc-per-node {target.ranks}`."] * (target.ranks > 1),
-        *_what_happened(target, outcome),
+        *_what_happened(outcome),
         *(_releases(target, record, outcome) if record else []),
         *_links(target),
         "### Versions",
@@ -72,7 +66,7 @@ def draft(target: Target, runner: Runner) -> Draft:
     ]
     markdown = "\n\n".join(parts) + "\n"
     if snippet.strip() != target.source.strip():
-        advice.append("A home path or a name was taken out of the snippet before it ran.")
+        advice.append("A home path, a name or a token was taken out of the snippet before it ran.")
     if outcome.reason is Reason.NO_LAUNCHER:
         advice.append("Make a folder with `bugbook new`, which starts its ranks, and give that.")
     elif outcome.verdict is not Verdict.REPRODUCED:
@@ -118,34 +112,21 @@ def _title(target: Target, outcome: Outcome) -> str:
     return f"{name}: {headline}" if outcome.symptom else name
 
 
-def _what_happened(target: Target, outcome: Outcome) -> Iterator[str]:
+def _what_happened(outcome: Outcome) -> Iterator[str]:
     where = f"On torch {_plain(outcome.torch)}" if outcome.torch else "Here"
-    if outcome.verdict is Verdict.CANNOT_RUN:
+    if not outcome.took_place:
         yield f"{where} it could not run, which says nothing about the bug:"
         yield markup.fence(outcome.detail)
-    elif outcome.verdict is Verdict.ABSENT:
-        yield f"{where} it runs to the end{'' if target.only_prints else ' and passes'}."
-        yield from _output(outcome)
     else:
-        other = ", but not in the way recorded for this bug" * (
-            outcome.verdict is Verdict.DIFFERENT
-        )
-        yield f"{where} {_how_it_fails(outcome)}{other}."
+        yield f"{where} {_in_words(outcome)}."
         yield from _output(outcome)
-    if outcome.evidence is Evidence.DRY_GPU and outcome.verdict is not Verdict.CANNOT_RUN:
-        yield _DRY
-    yield from caveats.of(target, outcome)
+    if outcome.evidence is Evidence.DRY_GPU:
+        yield wording.DRY
 
 
-def _how_it_fails(outcome: Outcome) -> str:
-    ending = _plain(outcome.error or outcome.headline)
-    if outcome.symptom is Symptom.SIGNAL:
-        return f"the process dies of {ending}"
-    if outcome.symptom is Symptom.TIMEOUT:
-        return f"it does not finish, and was {ending}"
-    if outcome.symptom is Symptom.OUTPUT:
-        return "it prints this wrong output"
-    return f"it fails with {ending}"
+def _in_words(outcome: Outcome) -> str:
+    words = wording.what_happened(outcome)
+    return _plain(f"{words} ({outcome.error})" if outcome.error else words)
 
 
 def _output(outcome: Outcome) -> Iterator[str]:
@@ -165,7 +146,7 @@ def _record(target: Target) -> tuple[history.Record | None, list[str]]:
 
 def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator[str]:
     summary, every = record.summary, [result.release for result in record.results]
-    if target.only_prints and not summary.affected:
+    if record.only_prints:
         for output, results in group_by_output(record.results).items():
             yield f"On {_plain(spans((result.release for result in results), every))} it prints:"
             yield markup.fence(privacy.scrub_output(output, target.source) or "(nothing)")
@@ -173,7 +154,7 @@ def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator
     yield f"**Affected releases:** {_plain(record.affected)}."
     rows = {
         "Fails": summary.affected,
-        "Ends without an error" if target.only_prints else "Passes": summary.clean,
+        "Passes": summary.clean,
         "No verdict": summary.undecided,
     }
     lines = [f"- {name}: {_plain(spans(found, every))}" for name, found in rows.items() if found]
@@ -183,7 +164,8 @@ def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator
         if change.link:
             commits = markup.link(f"{change.before} to {change.after}", change.link)
             lines.append(f"- What {change.kind} it is among the commits from {commits}")
-    how = f"on {record.dry_gpus} stand-in GPUs, which run no kernel" if record.dry_gpus else "as is"
+    dry = any(result.evidence is Evidence.DRY_GPU for result in record.results)
+    how = "on stand-in GPUs, which run no kernel" if dry else "as is"
     lines.append(f"- Each release ran {how}, on {_plain(record.date)}")
     if any(" to " in spans(found, every) for found in rows.values()):
         lines.append(
@@ -194,7 +176,7 @@ def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator
     if failures and here.verdict is not Verdict.REPRODUCED:
         recorded = privacy.scrub_outcome(failures[-1], target.source)
         release = _plain(f"{record.package} {recorded.version}")
-        yield f"As recorded on {release}, {_how_it_fails(recorded)}."
+        yield f"As recorded on {release}, {_in_words(recorded)}."
         yield from _output(recorded)
 
 

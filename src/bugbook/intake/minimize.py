@@ -35,7 +35,7 @@ def minimize(repro: Repro, outcome: Outcome, runner: Runner, seconds: float) -> 
             return run(replace(trial, source=candidate)).verdict is Verdict.REPRODUCED
 
         found = shrink(source, outcome, fails, deadline)
-    spent = f" in the {seconds:g} s allowed" if time.monotonic() > deadline else ""
+    spent = f" before its {seconds:g} s ran out" if time.monotonic() > deadline else ""
     for candidate in found[::-1][:_VERIFIED]:
         if runner.run(replace(repro, source=candidate)).verdict is Verdict.REPRODUCED:
             return candidate, (

@@ -4,7 +4,7 @@ import ast
 import io
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
@@ -17,6 +17,13 @@ _MARK = re.compile(rf"(?i)\b(?:(?P<expected>(?<!as )(?:{_EXPECTED}))|{_OBSERVED}
 _TURN = re.compile(
     r"(?i)\b(?:but|however|instead(?! of)|whereas)\b|[,;] (?=got|get|actual)|[.!?]\s+(?=\w)"
 )
+# Any other word may say that a block is from another release, device or library.
+_PLAIN = re.compile(
+    rf"(?i){_OBSERVED}|(output|result|print|give|return|produce|yield|show|log|value)(s|ed|d)?"
+    r"|the|this|that|it|i|we|you|my|a|an|is|are|was|will|of|in|as|and|which|here|what|when|run\w*"
+    r"|following|follows|above|below|code|script|snippet|example|program|behaviou?r|console|stdout"
+)
+_FORM = re.compile(r"(?i)^\W*(describe the bug|bug|(issue )?description|summary|to reproduce)\W*$")
 _ENVIRONMENT = re.compile(r"(?i)\W*(versions?|environment|system info\w*)\W*$")
 
 
@@ -34,10 +41,19 @@ class Passage:
         return bool(_ENVIRONMENT.match(self.heading)) or "Is debug build:" in self.text
 
     @property
+    def is_the_output(self) -> bool:
+        """Whether it is a quote that is introduced as nothing but what the script prints."""
+        return self.kind == "quote" and names_the_output(_TURN.split(self.lead.strip()[-500:])[-1])
+
+    @property
     def is_wished_for(self) -> bool:
         """Whether it shows what should have happened, and not what did."""
         said = wishes(self.lead)
         return bool(wishes(self.heading) if said is None else said)
+
+
+def names_the_output(words: str) -> bool:
+    return all(map(_PLAIN.fullmatch, re.findall(r"[^\W_]+", words)))
 
 
 def wishes(lead: str) -> bool | None:
@@ -46,6 +62,15 @@ def wishes(lead: str) -> bool | None:
     if found := _MARK.search(clauses[-1]):
         return bool(found["expected"])
     return False if len(clauses) > 1 else None
+
+
+def title_and_prose(said: Sequence[Passage]) -> tuple[str, list[str]]:
+    """The heading that a report begins with, unless it is a form's, and its paragraphs."""
+    prose = [p for p in said if p.kind == "prose" and not p.is_environment]
+    paragraphs = [p.text.strip() for p in prose if p.text != p.heading]
+    first = prose[0].heading if prose and said[0] is prose[0] else ""
+    title = "" if _FORM.search(first) else "".join(filter(str.isprintable, first.strip("# ")))
+    return title, paragraphs
 
 
 def comments(source: str) -> Iterator[Passage]:

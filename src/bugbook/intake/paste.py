@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nbformat
 
+from bugbook.core import privacy
 from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
 from bugbook.core.targets import MAX_SCRIPT_BYTES
@@ -40,7 +41,7 @@ def read(file: str) -> Paste:
         raise UsageError(f"cannot read {name}: {error.strerror}.") from error
     except UnicodeError as error:
         raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error
-    return clean(text, name)
+    return clean(privacy.mask_secrets(text), name)
 
 
 def clean(text: str, name: str) -> Paste:

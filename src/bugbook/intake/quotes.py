@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 
 from bugbook.intake import passages, syntax
 from bugbook.intake.passages import Passage
@@ -21,12 +22,13 @@ _COMMENT = re.compile(
 )
 _IN_PROSE = re.compile(rf"(?i)\b{_SAYS}(?: is| in)?[:\s]+`+({_VALUE}[^`]*)`")
 _LABEL = re.compile(r"\W*([A-Za-z][^:=(\[\n]{0,40})[:=]\s*(.*)", re.DOTALL)
+_ANNOTATION = re.compile(r"(?<=[\]),]) +(<[-=]+|[-=]+> +[A-Za-z]+ |#|\u2190).*")
 _WRONG = re.compile(r"(?i)wrong|incorrect|bug|should|expect(?!ed\W*$)|actual|got\b|!!")
 _RIGHT = re.compile(r"(?i)\b(as expected|correct|ok|fine|works|good)\b|\(expected\)")
 # These differ from run to run, or from machine to machine.
 _VOLATILE = re.compile(
-    r"(?i)\d+\.\d+\.\d+|version|\b(time|elapsed|took)\b|\d ?(ms|[uµn]s|s|sec\w*)\b|Warning"
-    r"|\b(cuda|gpu|mps) (is )?available|\bdevice ?:|^\s*File \""
+    r"(?i)\d+\.\d+\.\d+|version|\b(time|elapsed|took)\b|\d ?(ms|[uµn]s|s|sec\w*)\b"
+    r"|\b(cuda|gpu|mps) (is )?available|^\s*(File \"|\$ |Process finished)"
 )
 _RANDOM = re.compile(
     r"rand(?!int|perm)|normal|uniform|[dD]ropout|nn\.(Linear|Conv|LSTM|GRU|RNN|Emb|Trans|Multi|Bil)"
@@ -71,10 +73,10 @@ def _prints(tree: ast.AST) -> list[ast.stmt]:
 
 
 def _silent_end(tree: ast.Module) -> list[ast.stmt]:
-    """A last expression, whose value a notebook would have shown."""
-    last = tree.body[-1]
-    has_value = isinstance(last, ast.Expr) and not ast.unparse(last).endswith("backward()")
-    return [last] if has_value and not _prints(tree) else []
+    """The last expressions, whose values a prompt would have shown."""
+    last = takewhile(lambda statement: isinstance(statement, ast.Expr), tree.body[::-1])
+    with_values = [node for node in last if not ast.unparse(node).endswith("backward()")]
+    return [] if _prints(tree) else with_values[::-1]
 
 
 def _in_blocks(tree: ast.Module, source: str, said: Sequence[Passage]) -> _Found:
@@ -84,7 +86,9 @@ def _in_blocks(tree: ast.Module, source: str, said: Sequence[Passage]) -> _Found
     # What a script printed before it failed is not the failure.
     cut_off = not catches(tree) and any("Traceback (most" in passage.text for passage in said)
     for passage in said if (_prints(tree) or silent) and not cut_off else ():
-        if passage.kind == "quote" and (found := list(_printable(passage, tree))):
+        found = list(_printable(passage, tree)) if passage.is_the_output else []
+        # A line that the script's own code cannot account for may be the very fault.
+        if found and all(found):
             lines += found
             places.append(passage.place)
     return lines, " and ".join(places), silent
@@ -98,15 +102,16 @@ def _literals(tree: ast.AST) -> set[tuple[str, ...]]:
 
 
 def _printable(passage: Passage, tree: ast.Module) -> Iterator[str]:
-    """Not the prompts, logs and remarks between the lines that the script printed."""
+    """The lines that the script printed, with "" for each that is neither that nor a label."""
     literals = _literals(tree)
     wished_for, caught = passage.is_wished_for, catches(tree)
-    for line in printed.lines(passage.text):
+    for line in printed.lines(_ANNOTATION.sub("", passage.text)):
         words, label = f" {' '.join(line.words)} ", _LABEL.match(line.text)
         own = sum(len(part) for part in literals if f" {' '.join(part)} " in words)
         starts = any(line.words[: len(part)] == part for part in literals)
         is_own = line.words and (own >= len(line.words) or (starts and (caught or own > 1)))
         is_error = caught and re.match(r"[\w.]*(Error|Exception): ", line.text)
+        mark = None
         if not (is_own or is_error) and (label or not line.values):
             mark = (
                 passages.wishes(label[1] if label else line.text) if len(line.words) < 5 else None
@@ -118,6 +123,8 @@ def _printable(passage: Passage, tree: ast.Module) -> Iterator[str]:
             yield re.sub(r"(?i)(\bpid\D{1,8})\d+", rf"\1{printed.ANY_NUMBER}", line.text)
         elif value := _value_at_the_start(label[2] if label and not caught else line.text, True):
             yield value
+        elif mark is None and not passages.names_the_output(line.text):
+            yield ""
 
 
 def _value_at_the_start(text: str, alone: bool = False) -> str:
@@ -148,7 +155,7 @@ def _in_comments(tree: ast.Module, source: str, said: Sequence[Passage]) -> _Fou
         if not (node := ends.get(above)):
             continue
         text = comment.text if "\n" in comment.text else re.split(r"(?<=[a-z])\. ", comment.text)[0]
-        shown = list(_printable(Passage("quote", text, ""), tree))
+        shown = list(filter(None, _printable(Passage("quote", text, ""), tree)))
         found = _COMMENT.match(comment.text)
         if len(shown) < 2 and found and not passages.wishes(comment.text[: found.start(1)]):
             shown = [_value_at_the_start(found[1])]
@@ -206,11 +213,9 @@ def _steady(lines: list[str], tree: ast.Module) -> list[str]:
         return printed.ANY_NUMBER if drawn else number[0]
 
     kept = [
-        line.text
-        if line.is_message or printed.GAP.search(" ".join(line.words))
-        else re.sub(printed.NUMBER, masked, line.text)
+        line.text if line.is_message else re.sub(printed.NUMBER, masked, line.text)
         for line in parsed
     ]
     text = "\n".join(kept)
-    telling = printed.ANY_NUMBER not in text or _TELLING.search(text) or printed.GAP.search(text)
+    telling = printed.ANY_NUMBER not in text or _TELLING.search(text)
     return kept if telling or decides else []

@@ -59,6 +59,8 @@ def bug_toml(name: str, title: str, gpus: int, order: int, repro: Repro) -> str:
         table |= {"format": 2, "ranks": repro.ranks}
     if repro.env:
         table |= {"format": 2, "env": dict(repro.env)}
+    if repro.confined:
+        table |= {"format": 2, "confined": True}
     signature = repro.signature
     if signature.symptoms:
         symptoms = list(map(str, signature.symptoms))
@@ -76,9 +78,13 @@ def opening() -> list[NotebookNode]:
 
 
 def cells(
-    title: str, changes: Sequence[str], *, dry_gpus: int, has_history: bool
+    said: Sequence[str], changes: Sequence[str], *, dry_gpus: int, has_history: bool
 ) -> list[NotebookNode]:
+    title, *paragraphs = said
     made = [prose(f"# {markup.escape(title)}"), *opening()]
+    if paragraphs:
+        quoted = (f"> {markup.inline(' '.join(words.split()))}" for words in paragraphs)
+        made.append(prose("## The report\n\n" + "\n>\n".join(quoted)))
     made += [prose("## The repro"), code("book.show_repro()")]
     if changes:
         listed = "\n".join(f"- {markup.inline(change)}" for change in changes)

@@ -37,8 +37,9 @@ def completed(source: str, name: str, changes: list[str], blame: str = BROKEN) -
     """With what a paste customarily leaves to its reader: the imports, and running its tests."""
     tree = _parse(source, name, blame)
     named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    for node in tree.body:
-        if not isinstance(node, ast.FunctionDef) or node.args.args:
+    tests = {n.name for n in tree.body if isinstance(n, ast.FunctionDef) and n.name[:4] == "test"}
+    for node in [] if tests & named else tree.body:  # one that picks its tests is left to do so
+        if not isinstance(node, ast.FunctionDef) or node.args.args or node.decorator_list:
             continue
         if re.fullmatch(r"test\w*|main|repro", node.name) and node.name not in named:
             source += f"\n\n{node.name}()\n"
@@ -87,7 +88,9 @@ def check(source: str, name: str, blame: str = BROKEN) -> None:
     ):
         raise UsageError(f"{name} never uses torch, so it cannot show a PyTorch bug.")
     rest = [node for node in acts if not isinstance(node, _IMPORTS)]
-    if rest and all(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in rest):
+    defined = [node for node in rest if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    has_tests = any(re.search(r"\bdef test|TestCase\b", ast.unparse(node)) for node in defined)
+    if rest and defined == rest and not has_tests:
         raise UsageError(f"{name} defines things but never runs them. Add the call that fails.")
 
 
@@ -97,29 +100,11 @@ def check_outcome(outcome: Outcome, name: str) -> None:
         raise UsageError(f"{name}: {outcome.detail}. {BROKEN}")
 
 
-def gpus_needed(source: str) -> int:
-    """The GPUs that the script names. One that looks before it uses a GPU needs none."""
-    code = _code(source)
-    if re.search(r"cuda\.(is_available|device_count)", code):
-        return 0
-    indices = re.findall(
-        r"(?:'cuda:|\.cuda\((?:device=)?|'cuda', (?:index=)?|cuda\.(?:set_)?device\()(\d{1,2})\b",
-        code,
-    )
-    uses_one = re.search(r"'cuda[:']|\.cuda\(|torch\.cuda\.(?!manual_seed|empty_cache)", code)
-    return max(map(int, indices), default=0) + 1 if uses_one else 0
-
-
 def _is_mere_word(statement: ast.stmt) -> bool:
     """A docstring, or a scrap of prose that happens to parse."""
     if isinstance(statement, ast.AnnAssign):
         return statement.value is None
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant | ast.Name)
-
-
-def _code(source: str) -> str:
-    """Without comments, and with every string in single quotes."""
-    return ast.unparse(syntax.parse(source))
 
 
 def _parse(source: str, name: str, blame: str) -> ast.Module:

@@ -11,6 +11,7 @@ _DRIFT = re.compile(
     r"""(?P<path>(?<![^\s"'(\[=])(?:[A-Za-z]:\\|~?/|\.\.?[/\\]|<scratch>|\w+/(?=[\w.-]+/))[^\s"':,)]+)"""
     r"|(?P<address>\b0x[\da-fA-F]+)"
     rf"|(?P<numbers>(?:(?<![\w.])|(?<=\dx)){_NUMBER}(?:[\s,\[\]]+{_NUMBER})*)"
+    r"|(?P<names>\((?:[A-Za-z_][\w.]*, )+[A-Za-z_][\w.]*\))|(?P<quote>['\u2018\u2019])"
     r"|(?P<space>\s+)"
 )
 _ANY_NUMBERS = r"([-+\d.e, \[\]]|nan|inf)+"  # one, or a list of any length
@@ -87,6 +88,8 @@ def _wildcard(found: re.Match[str]) -> str:
     if found["path"]:
         file = _SOURCE_FILE.search(found["path"])
         return rf"\S*{re.escape(file[0])}" if file else r"\S+"
+    if found["names"] or found["quote"]:  # a compiler's quotes are curly, and so are a browser's
+        return r"\([^()]*\)" if found["names"] else "."
     if found["space"]:
         return " " if found["space"] == " " else r"\s+"
     return r"0x\w+" if found["address"] else _ANY_NUMBERS

@@ -1,5 +1,6 @@
 """Run reports, hold each to its claim, and follow up on what the first run leaves open."""
 
+import importlib.metadata
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,21 +11,17 @@ from bugbook.core.errors import UsageError
 from bugbook.core.reasons import Reason
 from bugbook.core.records import Evidence, Symptom, Verdict
 from bugbook.core.targets import Target
-from bugbook.intake import costs, report, script, variants
+from bugbook.intake import costs, report, variants
 from bugbook.intake.claim import Kind
-from bugbook.intake.report import Report
-from bugbook.isolate.dry.runtime import MAX_GPUS
+from bugbook.intake.report import Report, Terms
+from bugbook.isolate.obstacles import LACKS_A_GPU
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options, builds_for, run_matrix
 from bugbook.releases.result import Result
 from bugbook.releases.summary import PUBLISHED
+from bugbook.releases.versions import release_of
 
 _SUFFIXES = ("", ".md", ".markdown", ".txt", ".py", ".ipynb", ".log")
-_LACKS_CUDA = {Reason.NO_CUDA, Reason.NO_GPU, Reason.TOO_FEW_GPUS, Reason.ASKS_FOR_GPU}
-_LACKS_CUDA |= {Reason.DRIVER_TOO_OLD}  # as the runtime words it where there is no driver at all
-_FROM_A_KERNEL = re.compile(
-    r"(?i)CUDA error|cublas|cudnn|cusolver|cusparse|cufft|nccl|triton|memory"
-)
 
 
 @dataclass
@@ -39,15 +36,15 @@ class Case:
     ratios: list[costs.Ratio] = field(default_factory=list)
 
 
-def cases(files: Sequence[str], spec: str | None, seconds: float) -> list[Case]:
+def cases(files: Sequence[str], spec: str | None, terms: Terms) -> list[Case]:
     items = [item.strip() for item in spec.split(",")] if spec is not None else []
     others = [item for item in items if item.lower() != "reported"]
-    builds = builds_for(",".join(others) if others else None)
+    builds = builds_to_use(",".join(others) if others else None)
     found = []
     for file in dict.fromkeys(name for given in files for name in _files_in(given)):
         name = "stdin" if file == "-" else file
         try:
-            pasted = report.read(file, seconds)
+            pasted = report.read(file, terms)
         except UsageError as error:
             nothing = Result(Verdict.CANNOT_RUN, Evidence.REAL, target=name)
             found.append(
@@ -55,38 +52,44 @@ def cases(files: Sequence[str], spec: str | None, seconds: float) -> list[Case]:
             )
             continue
         exists = pasted.release in PUBLISHED or (pasted.release and not pasted.nightly)
-        named = builds_for(pasted.release) if exists and others != items else []
+        named = builds_to_use(pasted.release) if exists and others != items else []
         if others != items and not named:
             print(f"{name} names no published release of torch.", file=sys.stderr)
         found.append(Case(name, pasted, list(dict.fromkeys([*named, *builds]))))
     return found
 
 
+def builds_to_use(spec: str | None) -> list[Build]:
+    """The release that is installed is not downloaded again."""
+    installed = Build(release=release_of(importlib.metadata.version("torch")))
+    return [Build() if build == installed else build for build in builds_for(spec)]
+
+
 def examine(all_cases: Sequence[Case], options: Options) -> None:
     """Fills in each case. Those on one build run together, so that they can share an import."""
     readable = [(case, case.report) for case in all_cases if case.report]
-    first: dict[tuple[str, Build], Result] = {}
-    for build in dict.fromkeys(build for case, _ in readable for build in case.builds):
-        wanted = [one for case, one in readable if build in case.builds and not one.other_machine]
-        results = _run([_to_run(one) for one in wanted], build, options)
-        first |= {(result.target, build): result for result in results}
-    for case, one in readable:
-        idle = Result(Verdict.CANNOT_RUN, Evidence.REAL, target=case.name)
-        idle = idle.undecided(Reason.OTHER_MACHINE, one.other_machine)
-        case.results = [first.get((case.name, build), idle) for build in case.builds]
+    for builds in dict.fromkeys(tuple(case.builds) for case, _ in readable):
+        alike = [pair for pair in readable if tuple(pair[0].builds) == builds]
+        wanted = [(case, one) for case, one in alike if not one.other_machine]
+        rows = run_matrix([_to_run(one) for _, one in wanted], builds, options) if wanted else []
+        for case, one in alike:
+            idle = Result(Verdict.CANNOT_RUN, Evidence.REAL, target=case.name)
+            case.results = [idle.undecided(Reason.OTHER_MACHINE, one.other_machine)] * len(builds)
+        for (case, _), row in zip(wanted, rows, strict=True):
+            case.results = row
     follow_up(all_cases, options)
 
 
 def follow_up(all_cases: Sequence[Case], options: Options) -> None:
-    """From each case's first results to its last."""
+    """Measure a claim of cost, and try the changes to a script that would say more."""
     readable = [(case, case.report) for case in all_cases if case.report]
-    if not options.runner.dry_gpus:
-        _without_the_device(readable, options)
+    _try_the_cpu(readable, options)
     for case, one in readable:
-        if one.is_measured and not _watches_memory(one):
+        if one.claim.kind is Kind.LEAK:
+            has_workers = bool(re.search("num_workers|multiprocessing", one.target.source))
+            case.results = [costs.growth(r, has_workers=has_workers) for r in case.results]
+        elif one.is_measured:
             _compare_costs(case, one, options)
-        else:
-            case.results = [_settled(result, one) for result in case.results]
     _narrow_down(readable, options)
 
 
@@ -106,81 +109,32 @@ def _files_in(given: str) -> Iterator[str]:
     yield from (str(path) for path in paths if path.name not in others)
 
 
-def _watches_memory(one: Report) -> bool:
-    return one.is_measured and one.claim.kind is Kind.LEAK
-
-
 def _to_run(one: Report) -> Target:
-    return variants.watching_memory(one.target) if _watches_memory(one) else one.target
+    return variants.watching_memory(one.target) if one.claim.kind is Kind.LEAK else one.target
 
 
 def _run(targets: Sequence[Target], build: Build, options: Options) -> list[Result]:
     return [row[0] for row in run_matrix(targets, [build], options)] if targets else []
 
 
-def _settled(result: Result, one: Report) -> Result:
-    """A pass is `absent` only if it could have shown what was reported."""
-    if _watches_memory(one):
-        has_workers = re.search("num_workers|multiprocessing", one.target.source)
-        return costs.growth(result, has_workers=bool(has_workers))
-    if result.verdict is not Verdict.ABSENT:
-        return result
-    if one.target.only_prints:
-        return result.undecided(Reason.CHECKS_NOTHING)
-    if result.evidence is Evidence.DRY_GPU:
-        kind = one.claim.kind
-        in_a_kernel = kind is Kind.ERROR and _FROM_A_KERNEL.search(one.claim.words)
-        if in_a_kernel or kind in (Kind.CRASH, Kind.HANG, Kind.FAILURE):
-            return result.undecided(Reason.DRY_EXPECTS_FAULT)
-    elif _skipped_the_gpu(result, one):
-        return result.undecided(Reason.ASKS_FOR_GPU)
-    return result
-
-
-def _skipped_the_gpu(result: Result, one: Report) -> bool:
-    used_one = result.usage and result.usage.gpu_bytes is not None
-    looks = re.search(r"\.(is_available|device_count)\(", one.target.source)
-    return bool(result.verdict is Verdict.ABSENT and looks and one.about_a_gpu and not used_one)
-
-
-def _without_the_device(readable: Sequence[tuple[Case, Report]], options: Options) -> None:
-    """On the installed torch only: another release's CUDA build is a download of gigabytes."""
-    here = Build()
-    lacking = [
-        (case, one, case.builds.index(here))
-        for case, one in readable
-        if here in case.builds
-        and case.results[case.builds.index(here)].reason in (*_LACKS_CUDA, Reason.NO_DEVICE)
-    ]
-    dry = [
-        (case, one, place)
-        for case, one, place in lacking
-        if case.results[place].reason in _LACKS_CUDA and one.claim.kind is not Kind.SPEED
-    ]
-    counts = [max(script.gpus_needed(one.target.source), one.target.ranks) for _, one, _ in dry]
-    for count in sorted({count for count in counts if count <= MAX_GPUS}):
-        alike = [entry for entry, needed in zip(dry, counts, strict=True) if needed == count]
-        on_dry_gpus = replace(options, runner=replace(options.runner, dry_gpus=count))
-        results = _run([_to_run(one) for _, one, _ in alike], here, on_dry_gpus)
-        for (case, _, place), result in zip(alike, results, strict=True):
-            if result.reason is not Reason.UNAVAILABLE:
-                case.results[place] = result
+def _try_the_cpu(readable: Sequence[tuple[Case, Report]], options: Options) -> None:
+    """Where the installed torch lacks the script's device, even as a dry GPU."""
+    lacking = {*LACKS_A_GPU, Reason.NO_DEVICE, Reason.DRY_LACKS} - {Reason.SKIPPED_A_GPU}
     moved = [
-        (case, one, target)
-        for case, one, place in lacking
-        if case.results[place].evidence is Evidence.REAL
-        or case.results[place].reason is Reason.DRY_LACKS
-        if (target := variants.on_the_cpu(_to_run(one)))
+        (case, target)
+        for case, one in readable
+        if Build() in case.builds and case.results[case.builds.index(Build())].reason in lacking
+        if not one.is_measured and (target := variants.on_the_cpu(one.target))
     ]
-    results = _run([target for _, _, target in moved], here, options)
-    for (case, one, _), result in zip(moved, results, strict=True):
-        case.trials["cpu"] = _settled(result, replace(one, about_a_gpu=False))
+    results = _run([target for _, target in moved], Build(), options)
+    for (case, _), result in zip(moved, results, strict=True):
+        case.trials["cpu"] = result
 
 
 def _compare_costs(case: Case, one: Report, options: Options) -> None:
     """The first run has warmed the caches. The builds then take turns, one job at a time."""
     pairs = zip(case.builds, case.results, strict=True)
-    sound = [build for build, result in pairs if result.verdict is Verdict.ABSENT]
+    sound = [build for build, result in pairs if costs.can_be_measured(result)]
     rounds = [[result] for result in case.results]
     if len(sound) > 1:
         print(f"Measuring {case.name} on {len(sound)} builds, in turns.", file=sys.stderr)
@@ -199,9 +153,7 @@ def _narrow_down(readable: Sequence[tuple[Case, Report]], options: Options) -> N
         failing = [
             build
             for build, result in zip(case.builds, case.results, strict=True)
-            if result.verdict is Verdict.REPRODUCED
-            and result.evidence is options.runner.evidence
-            and result.symptom is not Symptom.COST
+            if result.verdict is Verdict.REPRODUCED and result.symptom is not Symptom.COST
         ]
         if failing and variants.compiles(one.target):
             left.setdefault(failing[-1], []).append((case, one))

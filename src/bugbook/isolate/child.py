@@ -3,32 +3,41 @@
     python child.py [--import-once]
 
 Each line of stdin is JSON that names a `folder`, the `work` folder in it that holds repro.py, a
-number of `ranks`, and what it `replaces`. In the folder, `report-RANK.json` says how far the script
-got, `waiting` exists whenever the time is not the script's own, and `status.json` appears when it
-has ended. With --import-once, torch is imported before the first fork.
+number of `ranks`, what it `replaces`, and whether it `may_crash` at exit. In the folder,
+`report-RANK.json` says how far the script got, `checks.log` what it checked, `waiting` exists
+whenever the time is not the script's own, and `status.json` appears when it has ended. With
+--import-once, torch is imported before the first fork.
 
 This file runs under the interpreter being examined: Python 3.7 or later, without bugbook.
 """
 
 from __future__ import annotations
 
+import ast
 import atexit
 import gc
-import importlib.util
+import importlib
 import io
 import json
 import os
+import re
 import resource
 import sys
 import time
 import traceback
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-SCRIPT = "repro.py"  # relative, which keeps this machine's folders out of the traceback
+if TYPE_CHECKING or __package__:
+    from bugbook.isolate import checks
+else:
+    import checks
+
+    del sys.modules["checks"]  # a script may have a module of that name
+
+SCRIPT = checks.SCRIPT
 PR_SET_CHILD_SUBREAPER = 36
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
@@ -38,7 +47,7 @@ class Report:
         self.waiting = folder / "waiting"
         self._path = folder / f"report-{rank}.json"
         self._facts: dict[str, Any] = {"began": usage()}
-        self._pid = os.getpid()
+        self._pid, self._collecting = os.getpid(), True
         self._spare = os.open(os.devnull, os.O_RDONLY)  # the script may use up all the others
 
     def note(self, **facts: Any) -> None:
@@ -52,8 +61,15 @@ class Report:
             os.close(self._spare)
         self.note(ended=usage(), **facts)
 
-    def note_torch(self) -> None:
-        torch = sys.modules["torch"]
+    def begin_import(self) -> None:
+        self.waiting.touch()
+        self.note(stage="import")
+        self._collecting = gc.isenabled()
+        gc.disable()  # a good part of the import's time would go to looking for garbage
+
+    def note_torch(self, torch: Any) -> None:
+        if self._collecting:
+            gc.enable()
         with suppress(AttributeError):  # for a script that dies before its memory can be read
             torch.cuda._lazy_call(lambda: self.note(started_cuda=True))
         self.begin_script(torch=str(torch.__version__), imported=usage())
@@ -64,32 +80,6 @@ class Report:
             self.waiting.unlink()
 
 
-class TorchImportTimer:
-    """An import hook. The script imports torch itself, so it can set variables beforehand."""
-
-    def __init__(self, report: Report) -> None:
-        self._report = report
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch":
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
-        sys.meta_path.insert(0, self)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_report(module: types.ModuleType) -> None:
-                self._report.waiting.touch()
-                self._report.note(stage="import")
-                with without_collection():
-                    execute(module)
-                self._report.note_torch()
-
-            spec.loader.exec_module = execute_and_report
-        return spec
-
-
 def main(import_once: bool) -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
@@ -97,26 +87,15 @@ def main(import_once: bool) -> int:
         put_first_on_the_path(os.environ["BUGBOOK_PACKAGES"])
     adopt_orphans()
     if import_once:
-        with without_collection():
-            importlib.import_module("torch")
+        gc.disable()
+        importlib.import_module("torch")
         gc.freeze()  # or each fork's first collection would copy the whole heap
     request, rank = fork_per_request()
     status, module = run(request, rank, import_once)
-    if import_once or status:  # only after a pass could unloading torch change the verdict
+    if status or not request["may_crash"]:  # or else unloading torch could change the verdict
         leave_quickly(status, module)
+    gc.unfreeze()
     return status
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """For importing torch, a good part of whose time goes to looking for garbage."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def put_first_on_the_path(folder: str) -> None:
@@ -203,32 +182,70 @@ def run(request: dict[str, Any], rank: int, import_once: bool) -> tuple[int, typ
     module = types.ModuleType("__main__")
     module.__file__ = SCRIPT
     sys.modules["__bugbook__"], sys.modules["__main__"] = sys.modules["__main__"], module
+    checks.watch(str(folder / "checks.log"), str(folder / "work"))
+    checks.offer("end", lambda: report.note(reached_end=True))
+    # The script imports torch itself, so that it can set variables beforehand.
+    checks.ImportHook("torch", report.note_torch, report.begin_import)
     if import_once:
         forget_shared_state()
-        report.note_torch()
+    elif "torch" not in source:
+        importlib.import_module("torch")  # for its version
     else:
-        sys.meta_path.insert(0, TorchImportTimer(report))
-        if "torch" not in source:
-            importlib.import_module("torch")  # for its version
-        else:
-            report.begin_script()
+        report.begin_script()
     try:
         for name, stand_in in request["replaces"].items():
             replace_function(name, stand_in)
-        exec(compile(source, SCRIPT, "exec", dont_inherit=True, optimize=0), vars(module))
+        parsed: Any = compile(source, SCRIPT, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        tree = checks.instrument(with_its_end_marked(parsed))
+        exec(compile(tree, SCRIPT, "exec", dont_inherit=True, optimize=0), vars(module))
+        report.note(reached_end=True)
+        run_tests_left(module, tree)
     except SystemExit as leaving:
-        report.note_end(**circumstances(leaving))
+        report.note_end(exited=True, **circumstances(leaving))
         if leaving.code is None or isinstance(leaving.code, int):
             return leaving.code or 0, module
         print(leaving.code, file=sys.stderr)
         return 1, module
     except BaseException as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
-        report.note_end(**describe(error, frames), **circumstances(error))
+        frames = error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        report.note_end(**checks.describe(error), **circumstances(error))
         traceback.print_exception(type(error), error, frames)
         return 1, module
     report.note_end()
     return 0, module
+
+
+def with_its_end_marked(tree: ast.Module) -> ast.Module:
+    """An exit before the last statement may have skipped what the script was meant to try."""
+    block = tree.body
+    while block and isinstance(block[-1], ast.If) and "__name__" in ast.dump(block[-1].test):
+        block = block[-1].body
+    if block and isinstance(block[-1], (ast.Expr, ast.Raise, ast.If)):
+        block.insert(-1, checks.call("end", block[-1]))
+    return tree
+
+
+def run_tests_left(module: types.ModuleType, tree: ast.Module) -> None:
+    """Run the tests of a script that only defines them, as their runner would."""
+    named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    defined = [node.name for node in tree.body if isinstance(node, (ast.FunctionDef, ast.ClassDef))]
+    base = getattr(sys.modules.get("unittest"), "TestCase", ())
+    found: dict[str, Any] = {name: vars(module).get(name) for name in defined}
+    cases = [one for one in found.values() if isinstance(one, type) and issubclass(one, base)]
+    tests = {name: one for name, one in found.items() if re.match("test(_|$)|Test", name)}
+    others = [one for one in tests.values() if one not in cases]
+    calls_one = any(name in named for name, one in tests.items() if one in others)
+    if checks.tests_ran or calls_one or not (cases or others):
+        return
+    takes_fixtures = (not hasattr(one, "__code__") or one.__code__.co_argcount for one in others)
+    if "pytest" in sys.modules or any(takes_fixtures):
+        importlib.import_module("pytest").main([SCRIPT, "-q", "-p", "no:cacheprovider"])
+    else:
+        import unittest
+
+        suite = unittest.TestSuite(map(unittest.FunctionTestCase, others))
+        suite.addTests(map(unittest.defaultTestLoader.loadTestsFromTestCase, cases))
+        unittest.TextTestRunner().run(suite)
 
 
 def replace_function(name: str, stand_in: str) -> None:
@@ -243,17 +260,6 @@ def replace_function(name: str, stand_in: str) -> None:
             return function(*args, **kwargs)
 
     mock.patch(name, call).start()
-
-
-def describe(error: BaseException, frames: types.TracebackType | None) -> dict[str, Any]:
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(frames)]
-    # A missing attribute is the fault of whoever asked for it.
-    files = [code.co_filename for code in codes if code.co_name != "__getattr__"]
-    return {
-        "error": "AssertionError" if isinstance(error, AssertionError) else type(error).__name__,
-        "message": str(error),
-        "in_script": not files or files[-1] == SCRIPT,
-    }
 
 
 def circumstances(ending: BaseException) -> dict[str, Any]:

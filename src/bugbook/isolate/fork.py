@@ -19,7 +19,7 @@ from unittest import mock
 import psutil
 import torch
 
-from bugbook.core.records import Outcome, Signature
+from bugbook.core.records import Outcome, Signature, Symptom
 from bugbook.isolate.process import Limits
 from bugbook.isolate.verdict import judge_exit, judge_limit
 
@@ -100,7 +100,7 @@ class Fork:
                     yield replace(judge_exit(self._status, said, Signature()), stderr=said)
                     return
                 if now - heard > limits().seconds:
-                    yield judge_limit("time", limits(), Signature())
+                    yield judge_limit("time", limits(), Signature((Symptom.TIMEOUT,)))
                     return
                 if now - weighed > _POLL_SECONDS:
                     weighed = now

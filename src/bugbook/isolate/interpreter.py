@@ -17,10 +17,11 @@ from bugbook.core import host
 from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
 from bugbook.core.reasons import Reason
-from bugbook.core.records import Outcome, Repro, Usage
-from bugbook.isolate import child
-from bugbook.isolate.process import Clock, Finished, Limits, start
-from bugbook.isolate.verdict import judge
+from bugbook.core.records import Outcome, Repro, Symptom, Usage
+from bugbook.isolate import child, sandbox
+from bugbook.isolate.dry.record import read_record
+from bugbook.isolate.process import Clock, Finished, Limits, plain_environment, start
+from bugbook.isolate.verdict import Run, judge
 
 # Starting Python and importing torch have their own allowance, apart from the script's time.
 IMPORT_SECONDS = 300
@@ -45,13 +46,31 @@ def find_python(name: str) -> Path:
 
 class Interpreter(ExitStack):
     def __init__(
-        self, python: Path | None, env: Mapping[str, str], *, import_once: bool = False
+        self,
+        python: Path | None,
+        env: Mapping[str, str],
+        *,
+        import_once: bool = False,
+        confined: bool = False,
+        dry: bool = False,
     ) -> None:
         super().__init__()
-        command = [python or sys.executable, child.__file__, *["--import-once"] * import_once]
+        self.confined, self._import_once = confined, import_once
+        scratch = tempfile.TemporaryDirectory(prefix="bugbook-", ignore_cleanup_errors=True)
+        self._scratch = Path(self.enter_context(scratch)).resolve()
+        self._dry_log = self._scratch / "dry.log" if dry else None
+        python = python or Path(sys.executable)
+        command = [str(python), child.__file__, *["--import-once"] * import_once]
         # Spinning OpenMP threads make a busy machine hundreds of times slower.
         env = {"OMP_WAIT_POLICY": os.getenv("OMP_WAIT_POLICY", "PASSIVE"), **env, **_ENV}
-        self._family = self.enter_context(start(command, env=env, stdin=subprocess.PIPE))
+        if self._dry_log:
+            self._dry_log.touch()
+            env |= {"BUGBOOK_DRY_LOG": str(self._dry_log), "BUGBOOK_DRY_JUDGED": "1"}
+        if confined:
+            variables = sandbox.environment(plain_environment(), env)
+            command, env = sandbox.command(python, self._scratch, variables) + command, {}
+        started = start(command, env=env, stdin=subprocess.PIPE, inherit=not confined)
+        self._family = self.enter_context(started)
 
     @property
     def dead(self) -> bool:
@@ -59,8 +78,8 @@ class Interpreter(ExitStack):
 
     def run(self, repro: Repro, memory_bytes: int) -> Outcome:
         limits = Limits(repro.seconds, memory_bytes)
-        with tempfile.TemporaryDirectory(prefix="bugbook-", ignore_cleanup_errors=True) as scratch:
-            folder = Path(scratch).resolve()
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as scratch:
+            folder = Path(scratch)
             (folder / "tmp").mkdir()
             work = repro.bundle.unpack(folder / "work")
             (work / child.SCRIPT).write_text(repro.source, encoding="utf-8")
@@ -69,13 +88,14 @@ class Interpreter(ExitStack):
             if status and not finished.exceeded:
                 finished = replace(finished, returncode=status["code"])
             reports = [_read(folder / f"report-{rank}.json") for rank in range(repro.ranks)]
-            disk_is_full = shutil.disk_usage(folder).free < MIB
-        report = _deciding(reports, status)
-        outcome = replace(judge(finished, report, limits, repro), usage=_usage(report, status))
-        if outcome.symptom and disk_is_full:
-            outcome = outcome.undecided(Reason.DISK_FULL)
+            events = _lines(folder / "checks.log")
+            obstacle = Reason.DISK_FULL if shutil.disk_usage(folder).free < MIB else None
         if _READS_PAGE_COUNTS.search(repro.source) and not host.counts_shared_pages():
-            outcome = outcome.undecided(Reason.NO_PAGE_COUNTS)
+            obstacle = Reason.NO_PAGE_COUNTS
+        record = read_record(_text(self._dry_log)) if self._dry_log else None
+        report = _deciding(reports, status)
+        run = Run(finished, report, events, record, obstacle)
+        outcome = replace(judge(run, limits, repro), usage=_usage(report, status))
         return outcome.with_text(
             lambda text: (
                 text.replace(f"{work}/", "")
@@ -86,7 +106,9 @@ class Interpreter(ExitStack):
 
     def _wait_for(self, folder: Path, work: Path, repro: Repro, limits: Limits) -> Finished:
         family, request = self._family, {"ranks": repro.ranks, "replaces": dict(repro.replaces)}
+        may_crash = Symptom.SIGNAL in (repro.signature.symptoms or Symptom)
         request |= {"folder": str(folder), "work": str(work)}
+        request["may_crash"] = may_crash or not self._import_once
         (folder / "waiting").touch()
         clock = Clock(limits.seconds, folder / "waiting", IMPORT_SECONDS)
         try:
@@ -97,7 +119,7 @@ class Interpreter(ExitStack):
         except BaseException:
             family.kill()  # before its folder goes
             raise
-        if exceeded or len(family.tree()) != 1:
+        if exceeded or len(family.tree()) != 1 + sandbox.PROCESSES * self.confined:
             family.kill()
         finished = family.collect(limits, exceeded)
         if finished.exceeded:
@@ -105,8 +127,22 @@ class Interpreter(ExitStack):
         return finished
 
 
+def _text(path: Path) -> str:
+    """A script can write here, so a link must not lead us to read for it."""
+    is_plain = path.is_file() and path.resolve() == path
+    return path.read_text(errors="replace") if is_plain else ""
+
+
+def _lines(path: Path) -> list[dict[str, Any]]:
+    found = []
+    for line in _text(path).splitlines():
+        with suppress(ValueError):  # cut short by the end of its process
+            found.append(json.loads(line))
+    return found
+
+
 def _read(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_text())) if path.exists() else {}
+    return next(iter(_lines(path)), {})
 
 
 def _deciding(reports: list[dict[str, Any]], status: Mapping[str, Any]) -> dict[str, Any]:

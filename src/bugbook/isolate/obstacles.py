@@ -1,8 +1,6 @@
 """Recognise the failures that describe the machine, the release or the script, and not a bug."""
 
-import ast
 import re
-import warnings
 from collections.abc import Mapping
 
 from bugbook.core.reasons import Reason
@@ -69,6 +67,18 @@ ANYWHERE = {
         Reason.MISSING_API
     ),
 }
+# In a sandbox these outrank a signature, since they may be its doing.
+OF_A_SANDBOX = dict.fromkeys(
+    (
+        r"Read-only file system|Permission denied|Operation not permitted|Connection refused",
+        r"in name resolution|Name or service not known|Network is unreachable|^(URL|HTTP)Error",
+        r"No such file or directory: '(?![^']*/bugbook-)/",
+        r"^KeyError: '(?!(LOCAL_)?(RANK|WORLD_)|MASTER_)[A-Z\d]+_[A-Z\d_]+'",  # a variable
+    ),
+    Reason.CONFINED,
+)
+LACKS_A_GPU = {Reason.NO_CUDA, Reason.NO_GPU, Reason.TOO_FEW_GPUS, Reason.ASKS_FOR_GPU}
+LACKS_A_GPU |= {Reason.SKIPPED_A_GPU, *BROKEN_GPU.values()}
 # The same words from inside torch would be a failure of torch's.
 IN_THE_SCRIPT = {
     r"^AttributeError: (module '[\w.]+'|(type object )?'(Tensor|Parameter)'( object)?"
@@ -76,7 +86,7 @@ IN_THE_SCRIPT = {
     r"^TypeError: .*(unexpected keyword argument|keywords were incorrect|takes no keyword)": (
         Reason.MISSING_API
     ),
-    r"^(NameError|UnboundLocalError)": Reason.UNDEFINED_NAME,
+    r"^(NameError|UnboundLocalError)|'ellipsis' object|not ellipsis": Reason.UNDEFINED_NAME,
     r"^(Syntax|Indentation|Tab)Error": Reason.SYNTAX,
     r"^EOFError: EOF when reading a line": Reason.READS_STDIN,
     r"^FileNotFoundError": Reason.MISSING_FILE,
@@ -91,10 +101,6 @@ NOT_YET_WRITTEN = {
 
 # torch warns whenever it counts the GPUs of a broken machine, as any backward pass does.
 _WARNING = re.compile(r"^.*CUDA initialization: .*$", re.MULTILINE)
-_NAMES_A_GPU = re.compile(r"'cuda[:']|\.cuda\(|\.cuda\.\w+Tensor")
-_HAS_GPUS = r"(cuda|accelerator)\.(is_available\(\)|device_count\(\)( >=? \d+)?)"
-_LACKS_GPUS = rf"not (\w+\.)*{_HAS_GPUS}|(cuda|accelerator)\.device_count\(\) (<=? \d+|== 0)"
-_LEAVES = re.compile(r"raise|assert False|(sys\.)?exit\(|quit\(")
 
 
 def find(text: str, obstacles: Mapping[str, Reason]) -> Reason | None:
@@ -106,43 +112,5 @@ def broken_gpu(text: str) -> Reason | None:
     return find(text, BROKEN_GPU)
 
 
-def exits_only_at_its_end(source: str) -> bool:
-    """Whether the script's one `os._exit` is its last line, where it skips no check."""
-    *before, last = ast.unparse(_parse(source)).split("\n")
-    return last.lstrip().startswith("os._exit(") and "_exit(" not in "".join(before)
-
-
 def without_warnings(output: str) -> str:
     return _WARNING.sub("", output)
-
-
-def names_a_gpu(source: str) -> bool:
-    return _NAMES_A_GPU.search(ast.unparse(_parse(source))) is not None
-
-
-def gave_up_for_a_gpu(source: str, line: int) -> bool:
-    """Whether `line` is in `assert torch.cuda.is_available()`, or an `if` to the same end."""
-    if not re.search(_HAS_GPUS, source):
-        return False
-    exits: list[ast.stmt] = []
-    for node in ast.walk(_parse(source)):
-        if isinstance(node, ast.Assert) and _is(_HAS_GPUS, node.test):
-            exits.append(node)
-        elif isinstance(node, ast.If):
-            without = node.body if _is(_LACKS_GPUS, node.test) else []
-            without = node.orelse if _is(_HAS_GPUS, node.test) else without
-            exits += [last for last in without[-1:] if _LEAVES.match(ast.unparse(last))]
-    return any(node.lineno <= line <= (node.end_lineno or 0) for node in exits)
-
-
-def _is(pattern: str, test: ast.expr) -> bool:
-    parts = test.values if isinstance(test, ast.BoolOp) else [test]
-    return all(re.fullmatch(rf"(\w+\.)*({pattern})", ast.unparse(part)) for part in parts)
-
-
-def _parse(source: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])

@@ -9,13 +9,10 @@ ANY_NUMBER = "<n>"  # stands for a finite number that differs from run to run
 NUMBER = r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TOKEN = re.compile(
     rf"(?P<value>{NUMBER}|{ANY_NUMBER}|-?\b(?i:nan|inf)j?\b|\b(?:True|False|None|grad_fn)\b"
-    r"|\b(?:b?float|u?int|complex)\d\w*)|(?P<call>[A-Za-z_][\w.]*(?=\())"
+    r"|\b(?:b?float|u?int|complex)\d\w*|(?<=device=')\w+)|(?P<call>[A-Za-z_][\w.]*(?=\())"
     r"|(?P<word>[^\W\d]\w*)|(?P<open>[(\[{])|(?P<close>[)\]}])"
 )
-_INCIDENTAL = re.compile(r"\[rank\d+\]:|,? device='[\w:]+'|(?<=grad_fn)=<[^>]*>|\b0x[\da-f]+")
-# The size of an error is the same on another machine, but its digits are not.
-GAP = re.compile(r"(?i)diff(erence)?(?![a-z])|(?<![a-z])err(or)?(?![a-z])|mismatch|deviation")
-_SAME_GAP = 30  # times
+_INCIDENTAL = re.compile(r"\[rank\d+\]:|(?<=[a-z]):\d+(?=')|(?<=grad_fn)=<[^>]*>|\b0x[\da-f]+")
 _MESSAGE_WORDS = 6  # a line with so many is a message, which may be printed after any label
 _MAX_LINES = 200  # of one value
 
@@ -52,29 +49,15 @@ def lines(text: str) -> Iterator[Line]:
         yield _line("\n".join(held))
 
 
-def shows(quoted: str, printed: str) -> bool | None:
-    """Whether every quoted line was printed, or None when the two cannot be lined up."""
-    exactly = _shows(quoted, printed)
-    # Other last digits may be another processor's rounding, or the cure of a bug in rounding.
-    return None if exactly is False and _shows(_rounded(quoted), _rounded(printed)) else exactly
-
-
-def _rounded(text: str) -> str:
-    return re.sub(r"(?<![\w.])\d+\.\d{4,}(e[-+]?\d+)?", lambda n: f"{float(n[0]):.3e}", text)
-
-
-def _shows(quoted: str, printed: str) -> bool | None:
-    seen, answers = list(lines(printed)), []
-    wanted = sorted(lines(quoted), key=lambda line: line.words)
+def shows(quoted: str, printed: str) -> bool:
+    """Whether every quoted line was printed."""
+    seen, wanted = list(lines(printed)), sorted(lines(quoted), key=lambda line: line.words)
     for words, same_words in groupby(wanted, lambda line: line.words):
         group = list(same_words)
-        if not words:
-            answers.append(_in_order(group, [line for line in seen if line.values]))
-        elif alike := [line for line in seen if _has_label(line, group[0])]:
-            answers.append(_in_order(group, alike))
-        else:
-            answers.append(False)
-    return False if False in answers else all(answers) or None
+        alike = [line for line in seen if (_has_label(line, group[0]) if words else line.values)]
+        if not _in_order(group, alike):
+            return False
+    return bool(wanted)
 
 
 def _line(text: str) -> Line:
@@ -97,16 +80,14 @@ def _has_label(seen: Line, quoted: Line) -> bool:
     return seen.words == quoted.words
 
 
-def _in_order(wanted: Sequence[Line], seen: Sequence[Line]) -> bool | None:
-    if len(wanted) > len(seen):  # such as the outputs of two releases
-        return None
+def _in_order(wanted: Sequence[Line], seen: Sequence[Line]) -> bool:
     left = seen if "rank" in wanted[0].words else iter(seen)  # ranks print in any order
     if not all(any(_same(line, other) for other in left) for line in wanted):
         return False
     # Among several answers, nothing says which one a bare True or False was.
     answers = [line.values for line in seen if line.is_yes_or_no]
     unsure = all(line.is_yes_or_no for line in wanted) and len(answers) > len(wanted)
-    return None if unsure and len(set(answers)) > 1 else True
+    return not (unsure and len(set(answers)) > 1)
 
 
 def _same(quoted: Line, seen: Line) -> bool:
@@ -116,19 +97,13 @@ def _same(quoted: Line, seen: Line) -> bool:
         return False
     values = seen.values
     if not quoted.form and seen.form:  # a number that was typed without its tensor
-        values = tuple(v for v in values if not re.match(r"grad_fn|[a-z]+\d", v))
-    is_gap = bool(GAP.search(" ".join(seen.words)))
-    return len(quoted.values) == len(values) and all(
-        _same_value(one, other, is_gap) for one, other in zip(quoted.values, values, strict=True)
-    )
+        values = tuple(v for v in values if not re.match(r"grad_fn|cuda|[a-z]+\d", v))
+    return len(quoted.values) == len(values) and all(map(_same_value, quoted.values, values))
 
 
-def _same_value(quoted: str, seen: str, is_gap: bool) -> bool:
+def _same_value(quoted: str, seen: str) -> bool:
     if not re.fullmatch(NUMBER, seen):
         return quoted.lower() == seen.lower()
     if not re.fullmatch(NUMBER, quoted):
         return quoted == ANY_NUMBER
-    one, other = float(quoted), float(seen)
-    if is_gap and one and other:
-        return 1 / _SAME_GAP < one / other < _SAME_GAP
-    return repr(one) == repr(other)  # which tells -0.0 from 0.0
+    return repr(float(quoted)) == repr(float(seen))  # which tells -0.0 from 0.0

@@ -117,6 +117,7 @@ def start(
     cwd: Path | None = None,
     stdin: int = subprocess.DEVNULL,
     on_stdout: Callable[[bytes], object] = lambda chunk: None,
+    inherit: bool = True,
 ) -> Iterator["Family"]:
     # Descendants inherit this variable even when they start a session of their own, as
     # Jupyter kernels do, so it finds them after their parents are gone.
@@ -127,7 +128,7 @@ def start(
         stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env={**_plain_environment(), **(env or {}), tag: "1"},
+        env={**(plain_environment() if inherit else {}), **(env or {}), tag: "1"},
         cwd=cwd,
         start_new_session=True,
     ) as root:
@@ -142,7 +143,7 @@ def start(
                 family.kill()
 
 
-def _plain_environment() -> dict[str, str]:
+def plain_environment() -> dict[str, str]:
     """Dry GPUs are not inherited, or a child's result on them would pass for a real one."""
     variables = {**os.environ, **json.loads(os.environ.get(OUTSIDE, "{}")), OUTSIDE: None}
     return {name: value for name, value in variables.items() if value is not None}

@@ -1,11 +1,8 @@
 """The one way to run a repro. Only this module chooses between real and dry GPUs, and between a
 fresh process and a fork of one that has imported torch."""
 
-import ast
 import re
 import sys
-import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,20 +10,12 @@ from pathlib import Path
 
 from bugbook.core import host
 from bugbook.core.reasons import Reason
-from bugbook.core.records import Evidence, Outcome, Repro, Verdict
-from bugbook.core.targets import code_of
-from bugbook.isolate import dry
-from bugbook.isolate.child import SCRIPT
-from bugbook.isolate.dry.doubts import reconsider
-from bugbook.isolate.dry.record import read_record
+from bugbook.core.records import WRONG_VALUE, Evidence, Outcome, Repro, Verdict
+from bugbook.isolate import dry, sandbox
+from bugbook.isolate.dry.runtime import MAX_GPUS
 from bugbook.isolate.interpreter import Interpreter
-
-# A script that names one of these may see the difference between a fork and a fresh process.
-_NEEDS_OWN_PROCESS = re.compile(
-    r"environ|putenv|sys\.(path|modules)|cuda|accelerator|\b(mps|xpu)\b"
-    r"|multiprocessing|distributed|num_workers|fork",
-    re.IGNORECASE,
-)
+from bugbook.isolate.obstacles import LACKS_A_GPU
+from bugbook.isolate.script import Script
 
 
 @dataclass(frozen=True)
@@ -49,18 +38,44 @@ class Runner:
         return Evidence.DRY_GPU if self.dry_gpus else Evidence.REAL
 
     def run(self, repro: Repro) -> Outcome:
-        """In a fresh process."""
+        """In a fresh process, and again on dry GPUs if it lacked real ones."""
+        outcome = self.run_once(repro)
+        gpus = self.dry_gpus_after(repro, outcome)
+        again = replace(self, dry_gpus=gpus).run_once(repro) if gpus else outcome
+        return outcome if again.reason is Reason.UNAVAILABLE else again
+
+    def dry_gpus_after(self, repro: Repro, outcome: Outcome) -> int:
+        """How many dry GPUs to try next: 0 if they would not help."""
+        if self.dry_gpus or outcome.reason not in LACKS_A_GPU:
+            return 0
+        script = Script.of(repro.source)
+        counted = 2 if "device_count" in script.code else 1
+        return min(repro.gpus or max(script.gpus, repro.ranks, counted), MAX_GPUS)
+
+    def run_once(self, repro: Repro) -> Outcome:
+        """In a fresh process, on the GPUs that were asked for."""
         env = {**repro.env, **self.env}
+        if repro.confined and (why := sandbox.obstacle()):
+            return self._unavailable(
+                f"its bug.toml has `confined = true`, which needs bubblewrap on Linux, and {why}"
+            )
         if self.dry_gpus:
-            return self._run_dry(repro, env)
-        with Interpreter(self.python, env) as interpreter:
-            return interpreter.run(repro, self._memory())
+            budget = min(self.values_bytes or sys.maxsize, dry.share_for_values(self._memory()))
+            try:
+                env |= dry.environment(
+                    self.dry_gpus, self.python, values=self.values, budget=budget
+                )
+            except dry.Unavailable as error:
+                return self._unavailable(str(error))
+        with Interpreter(self.python, env, confined=repro.confined, dry=bool(self.dry_gpus)) as one:
+            return one.run(repro, self._memory())
 
     def can_fork(self, repro: Repro) -> bool:
         """Whether `repro` cannot tell a fork that has imported torch from a fresh process."""
         plain = not (self.dry_gpus or repro.env or repro.ranks > 1 or _has_modules(repro))
+        plain = plain and not (repro.confined and sandbox.obstacle())
         # macOS's own libraries do not survive a fork.
-        return plain and sys.platform == "linux" and _imports_torch_first(repro.source)
+        return plain and sys.platform == "linux" and Script.of(repro.source).can_share_an_import
 
     @contextmanager
     def sharing_import(self) -> Iterator[Callable[[Repro], Outcome]]:
@@ -75,12 +90,16 @@ class Runner:
             nonlocal shared, imported
             if not self.can_fork(repro):
                 return self.run(repro)
-            if not shared or not imported or (shared.dead and imported.torch):
+            if not (shared and imported and shared.confined == repro.confined) or (
+                shared.dead and imported.torch
+            ):
                 stack.close()
-                shared = stack.enter_context(Interpreter(self.python, self.env, import_once=True))
+                shared = Interpreter(
+                    self.python, self.env, import_once=True, confined=repro.confined
+                )
                 # An empty script takes whatever the import prints, or shows that it failed.
-                imported = shared.run(Repro(""), self._memory())
-            if imported.verdict is not Verdict.ABSENT:
+                imported = stack.enter_context(shared).run(Repro("", WRONG_VALUE), self._memory())
+            if not imported.ran_to_its_end:
                 return imported
             outcome = shared.run(repro, self._memory())
             stdout, stderr = imported.stdout + outcome.stdout, imported.stderr + outcome.stderr
@@ -92,23 +111,8 @@ class Runner:
     def _memory(self) -> int:
         return self.memory_bytes or host.usable_memory()
 
-    def _run_dry(self, repro: Repro, env: dict[str, str]) -> Outcome:
-        try:
-            budget = min(self.values_bytes or sys.maxsize, dry.share_for_values(self._memory()))
-            env |= dry.environment(self.dry_gpus, self.python, values=self.values, budget=budget)
-        except dry.Unavailable as why:
-            reason, about = Reason.UNAVAILABLE, str(why)
-            return Outcome(Verdict.CANNOT_RUN, self.evidence, reason=reason, about=about)
-        with tempfile.NamedTemporaryFile("r", prefix="bugbook-", errors="replace") as log:
-            env |= {"BUGBOOK_DRY_LOG": log.name, "BUGBOOK_DRY_SCRIPT": SCRIPT}
-            with Interpreter(self.python, env) as interpreter:
-                outcome = interpreter.run(repro, self._memory())
-            record = read_record(log.read())
-        outcome = reconsider(replace(outcome, evidence=self.evidence), record, repro.source)
-        computed = any(event.kind == "launch" for event in outcome.events)
-        if outcome.verdict is Verdict.ABSENT and repro.signature.output and computed:
-            return outcome.undecided(Reason.DRY_CHECKS_VALUES)
-        return outcome
+    def _unavailable(self, why: str) -> Outcome:
+        return Outcome(Verdict.CANNOT_RUN, self.evidence, reason=Reason.UNAVAILABLE, about=why)
 
 
 def _has_modules(repro: Repro) -> bool:
@@ -116,25 +120,3 @@ def _has_modules(repro: Repro) -> bool:
     parts = (Path(name).with_suffix("").parts for name in repro.bundle.files if name[-3:] == ".py")
     names = {name for path in parts for name in path}
     return bool(names & set(re.findall(r"(?:import|from|,) +(\w+)", repro.source)))
-
-
-def _imports_torch_first(source: str) -> bool:
-    try:
-        code = code_of(source)
-    except (SyntaxError, ValueError):
-        return False
-    if _NEEDS_OWN_PROCESS.search(code):
-        return False
-    with warnings.catch_warnings(action="ignore"):
-        statements = ast.parse(code).body
-    for statement in statements:  # nothing but the standard library may come before torch
-        if isinstance(statement, ast.Import):
-            names = [alias.name for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            names = [statement.module or ""]
-        else:
-            return False
-        for name in names:
-            if (package := name.partition(".")[0]) not in sys.stdlib_module_names:
-                return package == "torch"
-    return False

@@ -14,9 +14,11 @@ from packaging.utils import canonicalize_version
 from bugbook.core import catalog, stored
 from bugbook.core.errors import UsageError
 from bugbook.core.files import prepare_folder
-from bugbook.core.reasons import Reason
-from bugbook.core.records import Signature, Verdict
+from bugbook.core.reasons import ENDED_UNDECIDED, Reason
+from bugbook.core.records import ANY_BUT_A_HANG, WRONG_VALUE, Signature, Verdict
 from bugbook.core.targets import Target, code_of, digest, read_script, scripts_of
+from bugbook.isolate.script import Script
+from bugbook.isolate.verdict import beside_each_other
 from bugbook.releases.inputs import Inputs
 from bugbook.releases.result import CONDA, INSTALLED, PYPI, Result
 from bugbook.releases.summary import Summary, summarise
@@ -91,6 +93,11 @@ class Record:
         )
 
     @property
+    def only_prints(self) -> bool:
+        """Whether what it printed is all the evidence."""
+        return not self.summary.affected and any(r.reason in ENDED_UNDECIDED for r in self.results)
+
+    @property
     def summary(self) -> Summary:
         return summarise(self.results)
 
@@ -124,7 +131,7 @@ def load(folder: Path) -> dict[str, Record]:
             if record := _holding(file.of(path), *_as_it_stands(path)):
                 if record.script != path.name:
                     found.pop(record.script, None)
-                found[path.name] = record
+                found[path.name] = _judged(record, read_script(path))
     return found
 
 
@@ -143,7 +150,21 @@ def stale(folder: Path) -> dict[str, str]:
 def current(target: Target) -> Record | None:
     """The record of this very script, signature and helpers, however long ago it was made."""
     records = _read(target.path.parent).of(target.path)
-    return _holding((record for record in records if record.results), *_as_it_runs(target))
+    found = _holding((record for record in records if record.results), *_as_it_runs(target))
+    return found and _judged(found, target.source)
+
+
+def _judged(record: Record, source: str) -> Record:
+    """Its results taken together. An early history has `absent` for a script that only prints."""
+    can_fail = re.search(r"assert(?!s\b)|\braise\b|exit\(|gradcheck", Script.of(source).code)
+    only_prints = not can_fail and record.signature in (Signature(), ANY_BUT_A_HANG, WRONG_VALUE)
+    results = [
+        result.undecided(Reason.CHECKS_NOTHING)
+        if only_prints and result.verdict is Verdict.ABSENT and not result.observed
+        else result
+        for result in record.results
+    ]
+    return dataclasses.replace(record, results=tuple(beside_each_other(results)))
 
 
 def expected(target: Target) -> Record | None:

@@ -144,4 +144,6 @@ def _result(asked: Result, outcome: Outcome) -> Result:
     outcome = outcome.with_text(lambda text: trim(without_paths(text)))
     message = trim(outcome.message, KEPT_MESSAGE, " ")
     outcome = replace(outcome, torch=outcome.torch or asked.torch, message=message)
-    return replace(asked, **vars(outcome), failures=int(outcome.symptom is not None), runs=1)
+    return replace(
+        asked, **vars(outcome), failures=int(bool(outcome.symptom)), runs=1, observed=True
+    )

@@ -19,6 +19,7 @@ from bugbook.core.targets import Target
 from bugbook.isolate.interpreter import find_python
 from bugbook.isolate.jobs import run_jobs
 from bugbook.isolate.runner import Runner
+from bugbook.isolate.verdict import beside_each_other
 from bugbook.releases import cache, environments, index, versions
 from bugbook.releases.job import Build, Job, run_job
 from bugbook.releases.result import Result, combine
@@ -91,7 +92,8 @@ def run_matrix(
                 key = (number, job.build)
                 cells[key] = combine([cells[key], result]) if key in cells else result
             progress.update(len(results))
-    return [[cells[number, build] for build in builds] for number in range(len(targets))]
+    rows = ([cells[number, build] for build in builds] for number in range(len(targets)))
+    return [beside_each_other(row) for row in rows]
 
 
 def plan(

@@ -27,6 +27,7 @@ class Result(Outcome):
     package: str = "torch"  # the one that was varied
     package_version: str = ""  # when that is not torch
     environment: str = ""  # empty for a published build, and a digest for a --python
+    observed: bool = False  # whether its checks were watched, which early histories lack
     processor: str = ""  # that it ran on, for a script that prints times
 
     @property

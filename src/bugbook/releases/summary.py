@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Literal
 
-from bugbook.core.reasons import Reason
 from bugbook.core.records import Verdict
 from bugbook.releases.result import Result
 from bugbook.releases.versions import order, parse
@@ -125,10 +124,10 @@ def summarise(results: Iterable[Result]) -> Summary:
 
 
 def group_by_output(results: Iterable[Result]) -> dict[str, list[Result]]:
-    """The results that passed, by what they printed, in order of first release."""
+    """The results that ran to their end, by what they printed, in order of first release."""
     groups: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda result: order(result.version)):
-        if result.verdict is Verdict.ABSENT or result.reason is Reason.CHECKS_NOTHING:
+        if result.ran_to_its_end:
             groups.setdefault(result.stdout, []).append(result)
     return groups
 

@@ -6,7 +6,8 @@ both, and what describes this machine goes out as Markdown alone.
 
 from IPython.display import display
 
-from bugbook.core import host, markup
+from bugbook.core import host, markup, wording
+from bugbook.core.reasons import Reason
 from bugbook.core.records import Evidence, Outcome, Usage, Verdict
 from bugbook.measure import units
 
@@ -15,12 +16,6 @@ KEY = (
     "**reenacted** is our own code, with the mistake in it. **dry-gpu** is an unmodified CUDA "
     "build on a simulated GPU: its checks, allocations and launches are real, but no kernel runs.*"
 )
-_MEANINGS = {
-    Verdict.REPRODUCED: "it failed as the bug does",
-    Verdict.ABSENT: "it ran to the end and passed",
-    Verdict.DIFFERENT: "it failed, but not as the bug does",
-    Verdict.CANNOT_RUN: "this says nothing about the bug",
-}
 
 
 def note(markdown: str, **record: object) -> None:
@@ -33,18 +28,18 @@ def fixed(markdown: str, plain: str | None = None) -> None:
     display({"text/markdown": markdown, "text/plain": plain or markdown}, raw=True)
 
 
-def describe(outcome: Outcome, where: str, *, only_prints: bool = False) -> str:
-    """`where` is Markdown. A script that only prints has not passed anything by ending."""
-    verdict = f"**{outcome.verdict}**: {_MEANINGS[outcome.verdict]}"
-    if only_prints and outcome.verdict is Verdict.ABSENT:
+def describe(outcome: Outcome, where: str) -> str:
+    """`where` is Markdown."""
+    verdict = f"**{outcome.verdict}**: {markup.escape(wording.what_happened(outcome))}"
+    if outcome.reason is Reason.CHECKS_NOTHING:
         verdict = "It ran to the end"
     # A run that could not happen is evidence of nothing.
-    source = "On" if outcome.verdict is Verdict.CANNOT_RUN else f"Evidence: {outcome.evidence};"
+    source = f"Evidence: {outcome.evidence};" if outcome.took_place else "On"
     lines = [f"{verdict}. *{source} {where}.*"]
     printed = (outcome.stdout + outcome.stderr).strip()
-    if outcome.verdict is Verdict.CANNOT_RUN:
-        printed = outcome.detail
-    elif outcome.verdict is not Verdict.ABSENT and outcome.detail not in printed:
+    if not outcome.took_place:
+        printed = outcome.failure
+    elif outcome.symptom and outcome.detail not in printed:
         # A signal or a timeout does not name itself. Its detail repeats the last words printed.
         printed = printed.removesuffix(outcome.message).rstrip()
         printed = f"{printed}\n{outcome.detail}".strip()
@@ -53,13 +48,11 @@ def describe(outcome: Outcome, where: str, *, only_prints: bool = False) -> str:
     return "\n\n".join(lines)
 
 
-def brief(outcome: Outcome, *, only_prints: bool = False) -> str:
-    if only_prints and outcome.verdict is Verdict.ABSENT:
-        return f"It ran to the end (evidence: {outcome.evidence})"
+def brief(outcome: Outcome) -> str:
+    words = f"**{outcome.verdict}**: {markup.escape(wording.what_happened(outcome, 'the repro'))}"
     if outcome.verdict is Verdict.CANNOT_RUN:
-        return f"**{outcome.verdict}**: {markup.escape(outcome.headline)}"
-    meaning = _MEANINGS[outcome.verdict].replace("it", "the repro", 1)
-    return f"**{outcome.verdict}**: {meaning} (evidence: {outcome.evidence})"
+        return words
+    return f"{words} (evidence: {outcome.evidence})"
 
 
 def usage(used: Usage, where: str) -> str:

@@ -8,19 +8,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bugbook.core import bundle, markup, privacy, targets
-from bugbook.core.reasons import Reason
 from bugbook.core.records import DEFAULT_SECONDS, Bug, Outcome, Verdict
 from bugbook.core.targets import Target
-from bugbook.isolate.obstacles import BROKEN_GPU
+from bugbook.isolate.obstacles import LACKS_A_GPU
 from bugbook.isolate.runner import Runner
+from bugbook.isolate.script import Script
 from bugbook.releases import history
 from bugbook.releases.job import Build, environment_of
 from bugbook.releases.matrix import Options, run_matrix
-from bugbook.report import caveats, display
+from bugbook.report import display
 
 _DRY_VALUES_BYTES = 10**9  # a card runs the repro unasked, so it must stay light
-_LACKS_A_GPU = {Reason.NO_CUDA, Reason.NO_GPU, Reason.TOO_FEW_GPUS, Reason.ASKS_FOR_GPU}
-_LACKS_A_GPU |= {Reason.NO_KERNELS, *BROKEN_GPU.values()}
 _Key = tuple[str, int, Build | None]
 
 
@@ -55,12 +53,13 @@ class Repros:
         return found if found.source.strip() == source.strip() else replace(found, source=source)
 
     def run(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
-        target = replace(target, bundle=bundle.of(self.folder), env={**target.env, **self.env})
+        files = target.bundle if target.bundle.files else bundle.of(self.folder)
+        target = replace(target, bundle=files, env={**target.env, **self.env})
         runner = Runner(dry_gpus=dry_gpus, values_bytes=_DRY_VALUES_BYTES)
         outcome: Outcome = (
             run_matrix([target], [build], Options(runner, workers=1))[0][0]
             if build
-            else runner.run(target)
+            else runner.run_once(target)
         )
         return privacy.scrub_outcome(outcome, target.source)
 
@@ -75,7 +74,7 @@ class Repros:
     def _needs_gpus(self, target: Target) -> bool:
         """Whether it is the bug's own repro, unchanged since it was recorded on dry GPUs."""
         record = self.bug and target.path == self.bug.repro and history.current(target)
-        return bool(record and record.dry_gpus and not target.looks_for_a_gpu)
+        return bool(record and record.dry_gpus and not Script.of(target.source).looks_for_a_gpu)
 
     def fresh(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
         """The first cell to show a script may use the card's run. After that, it runs again."""
@@ -85,31 +84,29 @@ class Repros:
         self._shown.add(key)
         return self.latest(target, dry_gpus, build)
 
-    def stand_ins(self, outcome: Outcome) -> int:
+    def stand_ins(self, target: Target, outcome: Outcome) -> int:
         """How many dry GPUs to try, after a run for which real ones were lacking."""
-        return self.bug.gpus if self.bug and outcome.reason in _LACKS_A_GPU else 0
+        return Runner().dry_gpus_after(target, outcome)
 
     def show(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> None:
         outcome, before, after = self.fresh(target, dry_gpus, build), [], []
-        if not dry_gpus and (dry_gpus := self.stand_ins(outcome)):
+        if not (dry_gpus or build) and (dry_gpus := self.stand_ins(target, outcome)):
             why = markup.escape(outcome.headline)
             before.append(f"Here {why}, so it ran on {display.dry_gpus(dry_gpus)}.")
             outcome = self.fresh(target, dry_gpus, build)
-        elif not dry_gpus and outcome.reason in _LACKS_A_GPU - {Reason.NO_CUDA}:
-            after.append("`%%repro --dry-gpus N` runs it on stand-ins, which need no hardware.")
+        elif build and not dry_gpus and outcome.reason in LACKS_A_GPU:
+            after.append("`--dry-gpus N` runs it on stand-ins, with that release's CUDA build.")
         if self.bug and not target.path.is_file():
             after.append("**This script is edited, so it has no history.**")
             if outcome.verdict is Verdict.DIFFERENT:
                 after.append("`[signature]` in `bug.toml` says how the bug fails.")
-        words = self.describe(target, outcome, self.where(outcome, dry_gpus))
-        display.note("\n\n".join([*before, words, *after, *caveats.of_a_pass(target, outcome)]))
+        words = self.describe(outcome, self.where(outcome, dry_gpus))
+        display.note("\n\n".join([*before, words, *after]))
         if not build:
             self.check(target, outcome, dry_gpus)
 
-    def describe(self, target: Target, outcome: Outcome, where: str) -> str:
-        # An edit may have taken out the check by which the bug fails.
-        unchecked = target.only_prints or (target.checks_nothing and not target.path.is_file())
-        return display.describe(outcome, markup.escape(where), only_prints=unchecked)
+    def describe(self, outcome: Outcome, where: str) -> str:
+        return display.describe(outcome, markup.escape(where))
 
     def where(self, outcome: Outcome, dry_gpus: int = 0) -> str:
         hardware = display.dry_gpus(dry_gpus) if dry_gpus else display.hardware(outcome, self.gpu)
@@ -127,7 +124,7 @@ class Repros:
         if not (self.bug and target.path.is_file() and (record := history.expected(target))):
             return
         # A script that picks its own device may have run on another one for the record.
-        if target.looks_for_a_gpu and not (dry_gpus and record.dry_gpus):
+        if Script.of(target.source).looks_for_a_gpu and not (dry_gpus and record.dry_gpus):
             return
         version = installed(record.package)
         known = record.contradicted_by(outcome.verdict, version, environment_of(sys.executable))

@@ -16,8 +16,9 @@ from bugbook.core.reasons import Reason
 from bugbook.core.records import Evidence, Outcome, Verdict
 from bugbook.isolate.verdict import judge_error
 from bugbook.releases import affected, history, text
+from bugbook.releases.matrix import builds_for
 from bugbook.releases.result import Result
-from bugbook.report import card, caveats, display, magic, sources, strip
+from bugbook.report import card, display, magic, sources, strip
 from bugbook.report.notebook import Notebook, choose_machine
 from bugbook.report.repros import Repros
 
@@ -70,9 +71,8 @@ class Workbook(Notebook):
     def card(self) -> None:
         bug, machine, target = self.bug, self.machine, self._repros.script()
         runs = {0: self.outcome}
-        if dry_gpus := self._repros.stand_ins(runs[0]):
+        if dry_gpus := self._repros.stand_ins(target, runs[0]):
             runs[dry_gpus] = self.dry_outcome(dry_gpus)
-        warnings = caveats.of(target, runs[0])
         outdated = not history.expected(target) and "repro.py" in history.load(bug.folder)
         trouble = machine.trouble and f" ({machine.trouble})"
         versions = self._repros.versions(torch.__version__)
@@ -85,18 +85,16 @@ class Workbook(Notebook):
         stored: dict[str, object] = {"why": runs[0].reason and runs[0].headline}
         for gpus, outcome in runs.items():
             place = f"on {display.dry_gpus(gpus)}" if gpus else "here"
-            rows[f"The bug {place}"] = display.brief(outcome, only_prints=target.only_prints)
+            rows[f"The bug {place}"] = display.brief(outcome)
             stored["dry_repro" if gpus else "repro"] = self._stored(outcome)
         rows["Its files"] = markup.inline(f"`{self._place('')}/`") if self._catalog else ""
         header = ["Bug", f"`{bug.id}`"]
-        parts = [f"**{warning}**" for warning in warnings]
-        parts.append(markup.table(header, [row for row in rows.items() if row[1]]))
+        parts = [markup.table(header, [row for row in rows.items() if row[1]])]
         if lines := workarounds.lines_of(bug):
             parts += ["**The workaround**, to paste:", markup.fence(lines, "python")]
         display.note(
             "\n\n".join([*parts, display.KEY]),
-            # The site's index shows `fault` beside the verdict, where a warning belongs too.
-            bug=card.facts(bug) | ({"fault": " ".join(warnings)} if warnings else {}),
+            bug=card.facts(bug),
             hardware=hardware,
             device=str(machine.device) if runs[0].used_a_real_gpu else "cpu",
             **stored,
@@ -111,56 +109,69 @@ class Workbook(Notebook):
     def run_repro(self, *, dry_gpus: int = 0) -> None:
         target = self._repros.script()
         outcome = self._repros.fresh(target, dry_gpus)
-        parts = [self._repros.describe(target, outcome, self._repros.where(outcome, dry_gpus))]
+        parts = [self._repros.describe(outcome, self._repros.where(outcome, dry_gpus))]
         needed, present = self.bug.gpus, len(self.machine.real.gpus)
         if not dry_gpus and outcome.verdict is Verdict.CANNOT_RUN and needed > present:
             parts.append(f"It needs {needed} GPU{'s' * (needed > 1)}; this run had {present}.")
         stored = {"dry_repro" if dry_gpus else "repro": self._stored(outcome)}
-        display.note("\n\n".join([*parts, *caveats.of(target, outcome)]), **stored)
+        display.note("\n\n".join(parts), **stored)
         self._repros.check(target, outcome, dry_gpus)
 
     def run_script(self, script: str) -> Outcome:
         """Run another script from the bug's folder, and show what it printed."""
         target = self._repros.script(script)
         outcome = self._repros.run(target)
-        display.note(self._repros.describe(target, outcome, self._repros.where(outcome)))
+        display.note(self._repros.describe(outcome, self._repros.where(outcome)))
         return outcome
 
     def live(self, script: str) -> Outcome:
         """A script's outcome for a plot. Where it cannot run, its newest recorded one."""
         target = self._repros.script(script)
         outcome = self._repros.run(target)
-        if dry_gpus := self._repros.stand_ins(outcome):
+        if dry_gpus := self._repros.stand_ins(target, outcome):
             outcome = self._repros.run(target, dry_gpus)
-        if outcome.verdict is not Verdict.CANNOT_RUN:
+        if outcome.symptom or outcome.ran_to_its_end:
             return outcome
-        ran = [r for r in self._record_of(script).results if r.verdict is not Verdict.CANNOT_RUN]
+        ran = [r for r in self._record_of(script).results if r.symptom or r.ran_to_its_end]
         assert ran, f"{script} cannot run: {outcome.detail}"
         why = f"{script} cannot run here, because {outcome.headline}"
         display.note(markup.escape(f"{why}. This uses its recorded run on {ran[-1].release}."))
         return ran[-1]
 
-    def run_fix(self) -> None:
-        """The repro must not fail with fix.py's functions in the places that bug.toml names."""
-        target, dry_gpus = self._repros.script(), self._repros.stand_ins(self.outcome)
-        outcome = self._repros.run(target.with_fix(), dry_gpus)
+    def run_fix(self, version: str | None = None) -> None:
+        """The repro must pass with fix.py in place: here, or on that version of its package."""
+        target, build = self._repros.script(), None
+        if version is not None:
+            record = history.current(target)
+            builds = builds_for(None, package=f"{record.package if record else 'torch'}=={version}")
+            build = builds[-1]
+        before = self._repros.latest(target, 0, build)
+        if dry_gpus := self.bug.gpus if build else self._repros.stand_ins(target, before):
+            before = self._repros.latest(target, dry_gpus, build)
+        outcome = self._repros.run(target.with_fix(elsewhere=bool(build)), dry_gpus, build)
         patched = f"with fix.py in place of {', '.join(self.bug.replaces)}"
-        where = f"{self._repros.where(outcome, dry_gpus)}, {patched}"
-        display.note(self._repros.describe(target, outcome, where))
-        lacks_a_gpu = outcome.verdict is Verdict.CANNOT_RUN and dry_gpus
-        assert outcome.verdict is Verdict.ABSENT or lacks_a_gpu, f"with the fix: {outcome.detail}"
+        words = [
+            self._repros.describe(outcome, f"{self._repros.where(outcome, dry_gpus)}, {patched}")
+        ]
+        if before.verdict is not Verdict.REPRODUCED:
+            words.append(
+                f"**That proves nothing: without the fix, the repro is {before.verdict}.** "
+                '`book.run_fix("VERSION")` tries it on a release that has the bug.'
+            )
+        display.note("\n\n".join(words))
+        lacks_a_gpu = outcome.verdict is Verdict.CANNOT_RUN and (dry_gpus or self.bug.gpus)
+        assert outcome.ran_to_its_end or lacks_a_gpu, f"with the fix: {outcome.detail}"
 
     def usage(self) -> None:
         """The repro's own time and memory, where it ran to an end of its own."""
-        if (outcome := self.outcome).usage and not outcome.reason:
+        if (outcome := self.outcome).usage and (outcome.ran_to_its_end or not outcome.reason):
             table = display.usage(outcome.usage, markup.escape(self._repros.where(outcome)))
             display.note(table, usage=dataclasses.asdict(outcome.usage))
 
     def _stored(self, outcome: Outcome) -> dict[str, object]:
-        unchecked = self._repros.script().only_prints and outcome.verdict is Verdict.ABSENT
         return {
             **{name: getattr(outcome, name) for name in ("verdict", "evidence", "symptom")},
-            "detail": "it ran to the end, but asserts nothing" if unchecked else outcome.detail,
+            "detail": outcome.detail,
             "torch": outcome.torch or None,
         }
 
@@ -223,9 +234,9 @@ class Workbook(Notebook):
                 f"{history.stale(self.bug.folder).get(script, 'it has not been recorded')}. "
                 "`bugbook matrix FOLDER --torch SPEC --record` records one."
             )
-        elif target.only_prints and not record.summary.affected:
+        elif record.only_prints:
             # A strip of ticks would call it free of the bug. What it printed is the evidence.
-            lines = text.conclusions(target, record.results)
+            lines = text.outputs(record.results)
             display.note(markup.fence("\n".join(lines) or "No release gave a verdict."))
         else:
             display_object(strip.draw(record))
@@ -244,7 +255,7 @@ class Workbook(Notebook):
         target = self._repros.script(script)
         where = f"{result.package} {result.version}, recorded on {record.date}"
         changed = "" if history.current(target) else f", before {script} or its signature changed"
-        display.fixed(self._repros.describe(target, result, f"{where}{changed}"))
+        display.fixed(self._repros.describe(result, f"{where}{changed}"))
 
     def _record_of(self, script: str) -> history.Record:
         if not (record := history.load(self.bug.folder).get(script)):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bugbook.core.host import MIB
-from bugbook.core.records import Evidence, Outcome, Repro, Signature, Symptom, Verdict
+from bugbook.core.records import Evidence, Outcome, Repro, Signature, Symptom
 from bugbook.hunt.cases import DRY
 from bugbook.hunt.detectors import DETECTORS
 from bugbook.hunt.findings.records import Finding, Kind
@@ -84,12 +84,12 @@ def retry(retrials: Sequence[Retrial]) -> list[Outcome]:
     )
     repros = [_repro_of(retrial) for retrial in retrials]
     if len(repros) == 1:
-        return [runner.run(repros[0])]
+        return [runner.run_once(repros[0])]
     with runner.sharing_import() as run:
         outcomes = [run(repro) for repro in repros]
     # A read of uninitialised memory may need the heap of a process of its own.
     return [
-        runner.run(repro) if outcome.verdict == Verdict.ABSENT else outcome
+        runner.run_once(repro) if outcome.ran_to_its_end else outcome
         for repro, outcome in zip(repros, outcomes, strict=True)
     ]
 

@@ -22,9 +22,6 @@ class Record:
     events: list[DeviceEvent] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # the first of each other kind of line
     lacking: set[str] = field(default_factory=set)  # all that was unsupported
-    # The lines of the script that took computed values off a GPU, by the kind of value.
-    exact_reads: set[int] = field(default_factory=set)
-    inexact_reads: set[int] = field(default_factory=set)
     # The most bytes that any one process had, by "allocated" or "reserved" and by GPU.
     peaks: dict[tuple[str, int], int] = field(default_factory=dict)
 
@@ -39,8 +36,6 @@ def read_record(log: str) -> Record:
             record.events.append(DeviceEvent(kind, device, 0, name, _sizes(grid), _sizes(block)))
         elif kind in _EVENTS:
             record.events.append(DeviceEvent(kind, device, size, detail))
-        elif kind in ("exact-read", "inexact-read"):
-            (record.exact_reads if kind == "exact-read" else record.inexact_reads).add(size)
         elif kind in ("allocated", "reserved"):
             record.peaks[kind, device] = max(size, record.peaks.get((kind, device), 0))
         else:

@@ -2,20 +2,16 @@
 
 import ctypes
 import os
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
-from types import FrameType
+from functools import cache
 from typing import Any
 
 UNTOUCHED, COPIED, EXACT, INEXACT, UNKNOWN = range(5)  # Content, in dry.h
 OUTSIDE, BEGUN, LAUNCHED, STOPPED = range(4)  # Progress
 
 _process = ctypes.PyDLL(None)
-_SCRIPT = os.environ.get("BUGBOOK_DRY_SCRIPT")
-_reads: set[tuple[int, int]] = set()
 
 
 def _function(name: str, result: Any, *parameters: Any) -> Any:
@@ -51,21 +47,11 @@ def unsupported(what: str) -> NotImplementedError:
     return NotImplementedError(f"{what}: not supported on a dry GPU")
 
 
+@cache
 def note_read(what: int) -> None:
-    """Write down which line of the script under judgement took computed values off a GPU."""
-    if _SCRIPT and what > COPIED:
-        # Autograd's threads and gloo's work for whichever line the main thread is on.
-        main = sys._current_frames().get(threading.main_thread().ident or 0)
-        read = _script_line(sys._getframe()) or _script_line(main), what
-        if read not in _reads:
-            _reads.add(read)
-            note("exact-read" if what == EXACT else "inexact-read", size=read[0])
-
-
-def _script_line(frame: FrameType | None) -> int:
-    while frame and frame.f_code.co_filename.rpartition("/")[2] != _SCRIPT:
-        frame = frame.f_back
-    return frame.f_lineno if frame else 0
+    """Write down that computed values were taken off a GPU."""
+    if what > COPIED:
+        note("exact-read" if what == EXACT else "inexact-read")
 
 
 @contextmanager
@@ -83,5 +69,5 @@ _on_read = ctypes.CFUNCTYPE(None, c_int)(note_read)
 
 def start() -> None:
     _function("dry_gpu_set_budget", None, c_size_t)(int(os.environ["BUGBOOK_DRY_BUDGET"]))
-    _process.dry_gpu_start_computing(_on_read if _SCRIPT else None)
+    _process.dry_gpu_start_computing(_on_read if os.environ.get("BUGBOOK_DRY_JUDGED") else None)
     note("computing")
