@@ -25,6 +25,8 @@ WITH_ANY_TORCH = {
     "caught": "try:\n    assert 2 == {n}\nexcept Exception as error:\n    print(repr(error))",
     "a missing error": "try:\n    1 / ({n} - 2)\nexcept ZeroDivisionError:\n    pass\n"
     "else:\n    assert False",
+    "an error that is examined": "try:\n    raise KeyError({n})\nexcept KeyError as error:\n"
+    "    if error.args != (2,):\n        raise",
     "a helper": "import helper\nhelper.same(2, {n})",
     "a test that nothing calls": "def test_sum():\n    assert 2 == {n}",
     "unittest, not run": CASE,

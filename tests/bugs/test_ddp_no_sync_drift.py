@@ -129,6 +129,8 @@ class Spare(torch.nn.Module):
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("how", ["scripted", "compiled inside", "compiled outside"])
 def test_a_scripted_or_compiled_module(how):
+    if how == "scripted" and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     model = torch.jit.script(Spare()) if how == "scripted" else Spare()
     ddp, _ = wrap(torch.compile(model, backend="eager") if how == "compiled inside" else model)
     model.spare.bias.grad = torch.ones_like(model.spare.bias)

@@ -35,6 +35,11 @@ def awkward(source):
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_every_cast_and_every_pair_of_dtypes(source):
+    try:
+        torch.tensor([np.ones(1, source)])
+    except TypeError as error:
+        if source == "?":
+            pytest.skip(f"this torch cannot read this NumPy's bools: {error}")
     for target, array in itertools.product(TARGETS, (awkward(source), np.ones(2, source))):
         assert_same([array], dtype=target)
     for other in SOURCES:

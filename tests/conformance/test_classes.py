@@ -119,6 +119,8 @@ def compare(ours, theirs, use, call):
 @pytest.mark.parametrize("way", USES)
 @pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
 def test_a_module_is_torchs(subject, way, training):
+    if way == "script" and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     compared = 0
     for given, call in built(subject.theirs, training, 1 if way in ("compile", "script") else 6):
         ours, theirs = (made(cls, given, training) for cls in (subject.ours, subject.theirs))

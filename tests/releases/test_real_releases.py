@@ -57,7 +57,8 @@ def scripts(tmp_path):
 
 @pytest.mark.parametrize("options", [[], ["--fresh"]], ids=["shared", "fresh"])
 def test_known_histories(scripts, options):
-    results = matrix(*scripts, "--torch", SPEC, "--timeout", "5", *options)
+    anything = "--match=timeout|SIG|AssertionError"  # a hang counts only where it is named
+    results = matrix(*scripts, "--torch", SPEC, "--timeout", "5", anything, *options)
     seen = [result["symptom"] or result["verdict"] for result in results]
     assert seen == [cell for row in EXPECTED.values() for cell in row]
     assert [result["torch"][:5] for result in results[:3]] == SPEC.split(",")
@@ -132,10 +133,16 @@ def test_a_killed_install_and_then_two_at_once(scripts, tmp_path):
     )
 
 
-@pytest.mark.parametrize("release", ["2.4.1", "2.9.1", "2.16.0"])
-def test_the_fixes_pass_their_tests(release, tmp_path):
+def test_the_fixes_pass_their_tests(tmp_path):
     root = catalog.PACKAGE.parents[1]
-    options = ["-q", "-oaddopts=", "-pno:cacheprovider", "-mnot slow"]
+    options = [
+        "-q",
+        "--tb=short",
+        "--disable-warnings",
+        "-oaddopts=",
+        "-pno:cacheprovider",
+        "-mnot slow",
+    ]
     options += [str(root / "tests" / folder) for folder in ("conformance", "bugs")]
     (script := tmp_path / "fixes.py").write_text(
         "import os, subprocess, sys, torch\n"
@@ -144,5 +151,6 @@ def test_the_fixes_pass_their_tests(release, tmp_path):
     )
     needs = ("pytest", "hypothesis", "expecttest", "msgspec", "packaging", "platformdirs", "psutil")
     added = [f"--with={package}" for package in needs]
-    (result,) = matrix(script, "--torch", release, "--timeout", "900", *added)
-    assert result["verdict"] == "absent", result["detail"] + result["stdout"]
+    results = matrix(script, "--torch", "2.4.1,2.9.1,2.16.0", "--timeout", "1500", *added)
+    failed = [r["torch"] + r["detail"] + r["stdout"] for r in results if r["verdict"] != "absent"]
+    assert (len(results), failed) == (3, [])

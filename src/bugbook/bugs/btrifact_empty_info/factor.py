@@ -29,7 +29,9 @@ def factor(a: Tensor, allocate_info: Callable[[Tensor], Tensor]) -> Factors:
     if a.dtype not in _DTYPES and a.numel():
         raise NotImplementedError(f"lu_factor is not implemented for {a.dtype}")
     if needs_gradient(a):  # come back in here, with autograd off
-        return Factors(*without_derivative("lu_factor", lambda a: (*factor(a, allocate_info),), a))
+        return Factors(
+            *without_derivative("lu_factor", lambda a: (*factor(a.detach(), allocate_info),), a)
+        )
     shape = a.shape
     small = shape[-1] <= LARGEST_FOR_KERNEL and shape[-2] <= LARGEST_FOR_KERNEL
     if small and 0 not in shape and route.kernel_serves(a.device, _KERNEL_DTYPES, a):
