@@ -1,5 +1,6 @@
 """What the public fixes cost where the bug is absent, so that torch's own is right too."""
 
+import compileall
 import io
 import statistics
 import subprocess
@@ -12,7 +13,7 @@ from torch import nn, randn
 from torch.utils.benchmark import Timer
 
 from bugbook import fixes
-from bugbook.core import host, markup
+from bugbook.core import catalog, host, markup
 from bugbook.measure import units
 
 TARGET = 1.25
@@ -89,7 +90,8 @@ def cases():
     losses = F.multi_margin_loss, fixes.multi_margin_loss
     yield "multi_margin_loss", training(calls(*losses, leaf(256, 1000), torch.randint(1000, [256])))
     samples = [(f"images/{i}.jpg", i) for i in range(1000)]
-    yield "PackedList, read", [partial(list, s) for s in (samples, fixes.PackedList(samples))]
+    lists = samples, fixes.PackedList(samples)
+    yield "PackedList, one read", [partial(one.__getitem__, 500) for one in lists]
     rnn, packed = nn.LSTM(256, 256), nn.utils.rnn.pack_sequence(x[:, :20].unbind())
     yield "run_packed", training(calls(rnn, partial(fixes.run_packed, rnn), packed))
     state = nn.Transformer(256, batch_first=True).state_dict()
@@ -108,6 +110,7 @@ def seconds(call):
 
 
 def main():
+    compileall.compile_dir(catalog.PACKAGE, quiet=1)  # as an installer does
     imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(5)]
     print(f"On {host.processor_name()}, one thread, torch {torch.__version__}. Evidence: real.")
     print(f"The import adds {units.duration(statistics.median(imports))}.\n")
