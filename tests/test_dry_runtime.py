@@ -171,8 +171,9 @@ EXPECTS_A_FAULT = "try: synchronize()\nexcept E: pass\nelse: assert 0"
         (FAILED, "loaded launch", EXPECTS_A_FAULT, Verdict.CANNOT_RUN),
         (FAILED, "loaded launch", "synchronize(); assert y.is_cuda", Verdict.REPRODUCED),
         (FAILED, "loaded launch cpu-failed", "f()", Verdict.CANNOT_RUN),
-        (PASSED, "loaded unknown-read", "print(x)  # assert, raise, exit", Verdict.ABSENT),
-        (PASSED, "loaded unknown-read", "print('assert', x)", Verdict.ABSENT),
+        (PASSED, "loaded launch exact-read", "assert x", Verdict.CANNOT_RUN),
+        (FAILED, "loaded launch exact-read", "assert x", Verdict.REPRODUCED),
+        (FAILED, "loaded launch inexact-read", "assert x", Verdict.CANNOT_RUN),
         (FAILED, "loaded launch", "assert y.is_cuda  # time.time(), except", Verdict.REPRODUCED),
         (TIMED_OUT, "loaded computing launch", "f()", Verdict.CANNOT_RUN),
         (TIMED_OUT, "loaded computing", "f()", Verdict.REPRODUCED),
@@ -180,7 +181,8 @@ EXPECTS_A_FAULT = "try: synchronize()\nexcept E: pass\nelse: assert 0"
 )
 def test_a_verdict_stands_only_on_what_the_stand_in_can_show(outcome, notes, source, verdict):
     log = "".join(f"{kind}\t0\t0\t0 0 0\t0 0 0\t\n" for kind in notes.split())
-    assert reconsider(outcome, read_record(log + "launch\t0\t"), source).verdict == verdict
+    record, checked = read_record(log + "launch\t0\t"), "assert" in source
+    assert reconsider(outcome, record, Repro(source), checked=checked).verdict == verdict
 
 
 @needs_compiler

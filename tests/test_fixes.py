@@ -58,7 +58,8 @@ def test_what_a_card_or_a_notebook_recommends_is_public(bug):
 
 
 def test_the_table_has_every_name():
-    rows = re.findall(r"^\| (`.+?) \|", (ROOT / "docs/fixes.md").read_text(), re.MULTILINE)
+    table = (ROOT / "docs/fixes.md").read_text().partition("## The names")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (`.+?) \|", table, re.MULTILINE)
     assert sorted(re.findall(r"`(\w+)", " ".join(rows))) == sorted(fixes.__all__)
 
 

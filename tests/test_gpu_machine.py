@@ -90,7 +90,8 @@ def test_a_broken_machine_is_never_a_verdict_on_the_bug(machine, monkeypatch):
     cases = [(error, USE, Verdict.CANNOT_RUN) for error in reasons]
     cases += [(error, body, Verdict.CANNOT_RUN) for error in (46, 803) for body in USES_A_GPU]
     cases += [(802, body, Verdict.CANNOT_RUN) for body in ASKS_FOR_A_GPU]
-    cases += [(35, CPU_ONLY, Verdict.ABSENT), (804, CPU_ONLY + "assert 0", Verdict.REPRODUCED)]
+    cases += [(35, CPU_ONLY + "assert 1", Verdict.ABSENT)]
+    cases += [(804, CPU_ONLY + "assert 0", Verdict.REPRODUCED)]
     start = "import os, sys, torch\nos.environ['BUGBOOK_DRY_TROUBLE'] = '{}'\n"
     scripts = [
         Repro(start.format(error) + body, Signature(pattern=".")) for error, body, _ in cases

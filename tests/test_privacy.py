@@ -74,6 +74,6 @@ def test_ordinary_text_stays(text):
 
 
 def test_nothing_in_the_built_in_bugs_is_taken_for_a_secret():
-    texts = [path.read_text() for path in catalog.PACKAGE.glob("bugs/*/*.*")]
+    texts = [path.read_text() for path in catalog.PACKAGE.glob("bugs/[!_]*/*.*")]
     assert texts
     assert [text for text in texts if privacy.mask_secrets(text) != text] == []

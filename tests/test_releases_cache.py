@@ -90,7 +90,7 @@ def test_a_wheel_serves_the_cpu_at_once_when_conda_forge_lists_no_such_release(i
 
 
 def test_a_release_that_cannot_be_had_is_cannot_run_and_is_tried_once(indexes, tmp_path, capsys):
-    (script := tmp_path / "a.py").write_text("import torch")
+    (script := tmp_path / "a.py").write_text("import torch\nassert torch")
     arguments = ["--torch", "0.3.1,2.0.0", "--runs", "3", "--jobs", "1", "--json"]
     assert main(["matrix", str(script), *arguments]) == 0
     lost, ran = json.loads(capsys.readouterr().out)["results"]

@@ -10,7 +10,7 @@ from bugbook.cli import main
 from bugbook.core import catalog
 from bugbook.core.errors import UsageError
 from bugbook.core.records import DeviceEvent, Evidence, Verdict
-from bugbook.core.targets import resolve
+from bugbook.core.targets import resolve, scripts_of
 from bugbook.releases import history
 from bugbook.releases.result import Result
 
@@ -22,6 +22,8 @@ every_bug = pytest.mark.parametrize("bug", catalog.built_in().all_bugs(), ids=la
 @every_bug
 def test_every_bug_has_a_current_history(bug):
     assert history.stale(bug.folder) == {}, "record it again with `bugbook matrix --record`"
+    for script in scripts_of(bug.folder):  # or its notebook would show no releases
+        assert history.current(resolve(str(script))), "record it without --match"
 
 
 @every_bug

@@ -38,7 +38,7 @@ _CHECKERS_IN = ("torch.testing", "torch.autograd", "torch.autograd.gradcheck", "
 _TEST_CASES_IN = ("unittest.case", "torch.testing._internal.common_utils")
 _DEVICES_IN = ("torch.cuda", "torch.accelerator", "torch.backends.mps", "torch.mps", "torch.xpu")
 _TESTING_CODE = re.compile(r"/(testing|unittest|_pytest)/|/gradcheck\.py")
-_GUARD = re.compile(r"'(is_available|device_count|__version__)'|id='(__name__|hasattr)'")
+_GUARD = re.compile(r"'(is_available|device_count|__version__)'")
 _RERAISE = ast.dump(ast.parse("raise").body[0])
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 _MOST_EVENTS = 200  # of each kind, in one process
@@ -121,6 +121,8 @@ def is_check(statement: ast.stmt) -> bool:
         return False
     if isinstance(statement, ast.Assert):
         return True
+    if re.search("id='(__name__|hasattr)'", ast.dump(statement.test)):
+        return False
     ends = (block[-1] for block in (statement.body, statement.orelse) if block)
     # In a handler, `if ...: raise` checks the error that was caught.
     return any(_ends_in_failure([end]) or ast.dump(end) == _RERAISE for end in ends)
