@@ -67,7 +67,8 @@ def test_what_needs_a_newer_torch_says_so(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(importlib.metadata, "version", lambda name: "2.6.0+cu124")
     monkeypatch.chdir(tmp_path)
     words = "need torch 2.11 or newer, and this Python has 2.6.0+cu124."
-    for command in (["run"], ["hunt"], ["init", "mine"], ["new", __file__, "--id=a", "--out=a"]):
+    new = ["new", __file__, "--trust", "--id=a", "--out=a"]
+    for command in (["run"], ["hunt"], ["init", "mine"], new):
         assert main(command) == 2
         assert capsys.readouterr().err.endswith(f"{words}\n")
     for call in (lambda: bugbook.Workbook(BUGS[0].id), lambda: bugbook.check(abs, torch.ones(1))):

@@ -156,11 +156,11 @@ def test_global_generators_that_the_dataset_holds_are_left_to_torch():
     assert (load(dataset) == load(dataset, torch.utils.data.DataLoader)).all()
 
 
-def test_persistent_workers_need_one_search(monkeypatch):
+def test_persistent_workers_are_searched_once(monkeypatch):
     searches = []
     monkeypatch.setattr(fix, "_reached", lambda *objects: searches.append(objects) or [])
     load(Draws(), persistent_workers=True)
-    assert len(searches) == 1
+    assert len(searches) == 2  # of the dataset, and of worker_init_fn
 
 
 class SplitOnFirstUse(torch.utils.data.Dataset):
@@ -178,7 +178,12 @@ class SplitOnFirstUse(torch.utils.data.Dataset):
         return self.order[index]
 
 
-@pytest.mark.parametrize("dataset", [SplitOnFirstUse(), SplitOnFirstUse() + SplitOnFirstUse()])
+class Inheriting(SplitOnFirstUse):
+    def __getitem__(self, index):
+        return super().__getitem__(index)
+
+
+@pytest.mark.parametrize("dataset", [Inheriting(), SplitOnFirstUse() + SplitOnFirstUse()])
 def test_a_shuffle_that_the_workers_must_agree_on_is_refused(dataset):
     with pytest.raises(NotImplementedError, match="would lose samples"):
         iter(fix.DataLoader(dataset, num_workers=2, multiprocessing_context="fork"))

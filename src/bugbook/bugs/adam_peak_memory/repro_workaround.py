@@ -5,7 +5,7 @@ import torch
 
 # --- The workaround
 def use_the_loop(optimizer):  # call it on the new optimizer, and after each load_state_dict
-    for group in optimizer.param_groups:
+    for group in (optimizer.defaults, *optimizer.param_groups):
         group["foreach"] = False
 
 

@@ -8,6 +8,7 @@ import torch
 # --- The workaround
 def attend(query, key, value, *, dropout_p=0.0, is_causal=False, scale=None):
     assert query.shape[:-2] == key.shape[:-2] == value.shape[:-2], "expand them first"
+    assert scale is None or scale > 0, "the fused kernel can give NaN"
     q, k, v = (x.reshape(-1, *x.shape[-3:]) for x in (query, key, value))
     output = torch.nn.functional.scaled_dot_product_attention(
         q, k, v, dropout_p=dropout_p, is_causal=is_causal, scale=scale

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 # --- The workaround
 class Strings:  # in place of a list: self.paths = Strings(paths)
     def __init__(self, strings):
-        encoded = [string.encode() for string in strings]
+        encoded = [string.encode(errors="surrogatepass") for string in strings]
         self.data = b"".join(encoded)
         self.ends = torch.tensor([0, *map(len, encoded)], device="cpu").cumsum(0)
 
@@ -18,7 +18,7 @@ class Strings:  # in place of a list: self.paths = Strings(paths)
 
     def __getitem__(self, index):
         i = range(len(self))[index]
-        return self.data[self.ends[i] : self.ends[i + 1]].decode()
+        return self.data[self.ends[i] : self.ends[i + 1]].decode(errors="surrogatepass")
 
 
 # --- The repro, with it
@@ -34,7 +34,7 @@ first, *_, last = DataLoader(Strings(captions), 5000, **options)
 assert last - first < size / 2, "the worker copied the dataset by reading it"
 
 # --- A near miss: a few strings, of any length and alphabet, come back as the same strings
-few = ["cat", "", "a café in 東京 ", "ends in NUL\0"]
-assert [list(batch) for batch in DataLoader(Strings(few), 4)] == [few]
+few = ["cat", "", "a café in 東京 ", "ends in NUL\0", "not UTF-8: \udce9"]
+assert [list(batch) for batch in DataLoader(Strings(few), 5)] == [few]
 assert (list(Strings(few)), Strings(few)[-1], len(Strings([]))) == (few, few[-1], 0)
 assert f"a photo of a {Strings(few)[0]}" == "a photo of a cat"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import inspect
 import logging
 import random
 import sys
@@ -21,7 +20,7 @@ T = TypeVar("T")
 _GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, torch.Generator)
 _ATOMS = {str, bytes, int, float, bool, type(None)}
 _DEAD_ENDS = (ModuleType, FrameType, logging.Logger)  # these lead to the whole program
-_SHUFFLES = {"shuffle", "permutation", "permuted", "randperm"}
+_SHUFFLES = {"shuffle", "permutation", "permuted", "randperm", "random_split"}
 _LIBRARIES = {"builtins", "numpy", "torch", *getattr(sys, "stdlib_module_names", ())}
 
 
@@ -33,19 +32,20 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     afterwards. Runs with the same seeds draw the same numbers.
 
     An `IterableDataset` that has a generator raises `NotImplementedError`. Its workers may need
-    the same numbers, to shuffle alike before each takes its share. So does a map-style dataset
-    whose `__getitem__` shuffles. A generator that is only made in the worker is not found.
+    the same numbers, to shuffle alike before each takes its share. So does any dataset whose
+    code names a shuffle outside `__init__`. Do not use it where workers must agree on other draws,
+    such as a split by `choice`. A generator that is only made in the worker is not found.
     """
 
     def _get_iterator(self) -> Any:
         if not self.num_workers:
             return super()._get_iterator()
-        find: Callable[[], list[Any]] = partial(_to_reseed, self.dataset, self.collate_fn)
+        own = self.worker_init_fn
+        find: Callable[[], list[Any]] = partial(_to_reseed, self.dataset, self.collate_fn, own)
         if (self.multiprocessing_context or torch.multiprocessing).get_start_method() == "fork":
             # Search here, since a forked worker would copy each page that it read. It cannot use
             # a GPU. Any other worker has globals of its own, and so must search for itself.
             find = [g for g in find() if not _on_a_gpu(g)].copy
-        own = self.worker_init_fn
         self.worker_init_fn = partial(_start, find, own)
         try:
             return super()._get_iterator()
@@ -79,7 +79,7 @@ def generators_in(*objects: object) -> list[Any]:
 
 
 def _reached(*objects: object) -> Iterator[Any]:
-    """The generators and the datasets that these objects lead to."""
+    """The generators and the user's functions that these objects lead to."""
     draws: list[Any] = [np.random.rand, random.random]
     seen = {id(torch.default_generator), *(id(draw.__self__) for draw in draws)}
     waiting: list[Any] = list(objects)
@@ -96,6 +96,7 @@ def _reached(*objects: object) -> Iterator[Any]:
         elif kind is FunctionType:
             waiting += [item.__closure__, item.__defaults__, item.__kwdefaults__]
             if not _is_library(item.__globals__.get("__name__")):
+                yield item
                 waiting += _named(item.__globals__, _names_in(item.__code__), set())
         elif issubclass(kind, type):
             if not _is_library(item.__module__):
@@ -104,20 +105,6 @@ def _reached(*objects: object) -> Iterator[Any]:
             waiting += item.flat if item.dtype == object else ()
         elif not issubclass(kind, _DEAD_ENDS):
             waiting += gc.get_referents(item)
-            if torch.utils.data.Dataset in kind.__mro__:
-                yield item
-
-
-def _shuffles_when_read(dataset: object) -> bool:
-    """Whether its `__getitem__` names a shuffle, itself or through the dataset's other methods."""
-    names, waiting = set(), {"__getitem__", "__getitems__"}
-    while waiting:
-        names.add(name := waiting.pop())
-        method = getattr(type(dataset), name, None)
-        method = getattr(method, "fget", getattr(method, "func", method))  # of a property
-        if callable(method) and hasattr(method := inspect.unwrap(method), "__code__"):
-            waiting |= _names_in(method.__code__) - names
-    return bool(names & _SHUFFLES)
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -143,14 +130,21 @@ def _on_a_gpu(generator: object) -> bool:
     return isinstance(generator, torch.Generator) and generator.device.type != "cpu"
 
 
-def _to_reseed(dataset: object, collate_fn: object) -> list[Any]:
-    reached = [dataset, *_reached(dataset, collate_fn)]
+def _shuffles(item: Any) -> bool:
+    """Whether it is code that names a shuffle, and may run in a worker."""
+    runs_later = type(item) is FunctionType and item.__name__ != "__init__"
+    return runs_later and bool(_names_in(item.__code__) & _SHUFFLES)
+
+
+def _to_reseed(dataset: object, collate_fn: object, worker_init_fn: object) -> list[Any]:
+    reached = list(_reached(dataset, collate_fn))
     found = [item for item in reached if issubclass(type(item), _GENERATORS)]
     streams = isinstance(dataset, torch.utils.data.IterableDataset)
-    if found and (streams or any(map(_shuffles_when_read, reached))) and generators_in(dataset):
+    shuffles = any(map(_shuffles, [*reached, *_reached(worker_init_fn)]))
+    if found and (streams or shuffles) and generators_in(dataset):
         raise NotImplementedError(
-            f"This {type(dataset).__name__} has a generator, and is an IterableDataset or shuffles "
-            "when it is read. If its workers must shuffle alike, reseeding would lose samples. Use "
+            f"This {type(dataset).__name__} has a generator, and is an IterableDataset or names a "
+            "shuffle. If its workers must shuffle alike, reseeding would lose samples. Use "
             "torch's DataLoader, and draw what should differ between workers from a global "
             "generator, such as torch.rand or np.random.rand."
         )

@@ -6,7 +6,8 @@ import torch
 
 
 def sample_rng():  # call it for each sample, in place of np.random or self.rng
-    return np.random.default_rng(torch.randint(2**62, (), device="cpu").item())
+    seed = torch.randint(2**62, (), device="cpu").item()
+    return np.random.default_rng([seed, np.random.randint(2**31)])  # in case you reseed torch
 
 
 # --- The repro, with it
@@ -38,6 +39,7 @@ class Shards(torch.utils.data.IterableDataset):
             yield index, sample_rng().random()
 
 
+np.random.seed(0)
 torch.manual_seed(0)
 indices, noise = zip(*load(Shards()))  # noqa: B905
 assert sorted(indices) == list(range(100))
