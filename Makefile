@@ -47,7 +47,7 @@ test-dry: $(call installed,test)
 	$(PY) -m bugbook dry --gpus 2 -- $(INTERPRETER) -m pytest tests -m gpu "$$@" $(ARGS)
 
 test-releases: $(call installed,test)
-	$(PY) -m pytest tests/releases $(ARGS)
+	$(PY) -m pytest tests/downloads $(ARGS)
 
 test-site: $(call installed,browser)
 	$(PY) -m pytest tests/browser $(ARGS)
@@ -64,7 +64,7 @@ lint: $(call installed,lint)
 	$(PY) -c "from importlinter.cli import lint_imports_command as lint; lint()"
 
 refresh: $(call installed,test)
-	@$(PY) -m bugbook.batch.refresh $(ARGS)
+	@$(PY) -m bugbook.notebook.refresh $(ARGS)
 
 bench: $(call installed,test)
 	@$(PY) -m bugbook.bench $(ARGS)

@@ -14,7 +14,7 @@ from collections import defaultdict
 from contextlib import nullcontext
 from functools import partial
 
-from bugbook.isolate import dry
+from bugbook import drygpu
 
 SAMPLES = 5
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")
@@ -161,7 +161,7 @@ def in_turns(calls, repeats):
 
 
 if __name__ == "__main__":
-    if dry.active():
+    if drygpu.active():
         {"operators": operators, "resnet": resnet}[sys.argv[1]](*sys.argv[2:])
     else:
         for part in [sys.argv[1:]] if sys.argv[1:] else [["operators"], ["resnet"], ["startup"]]:
@@ -169,4 +169,4 @@ if __name__ == "__main__":
                 startup()
             else:
                 command = [sys.executable, __file__, *part]
-                subprocess.run(command, env=os.environ | dry.environment(1), check=True)
+                subprocess.run(command, env=os.environ | drygpu.environment(1), check=True)

@@ -13,7 +13,8 @@ from torch import nn, randn
 from torch.utils.benchmark import Timer
 
 from bugbook import fixes
-from bugbook.core import catalog, host, markup
+from bugbook.catalog import discovery
+from bugbook.core import host, markup
 from bugbook.measure import units
 
 TARGET = 1.25
@@ -110,7 +111,7 @@ def seconds(call):
 
 
 def main():
-    compileall.compile_dir(catalog.PACKAGE, quiet=1)  # as an installer does
+    compileall.compile_dir(discovery.PACKAGE, quiet=1)  # as an installer does
     imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(5)]
     print(f"On {host.processor_name()}, one thread, torch {torch.__version__}. Evidence: real.")
     print(f"The import adds {units.duration(statistics.median(imports))}.\n")

@@ -6,7 +6,8 @@ import sys
 import tempfile
 import time
 
-from bugbook.core import catalog, host, markup
+from bugbook.catalog import discovery
+from bugbook.core import host, markup
 
 RUNS = 3
 
@@ -21,7 +22,7 @@ def seconds(*arguments):
 
 
 def main(names):
-    bugs = catalog.built_in().all_bugs()
+    bugs = discovery.built_in().all_bugs()
     names = names or [bug.id for bug in bugs if (bug.folder / "kernel.py").exists()]
     bare = seconds("-c", "import torch")
     print(f"On {host.processor_name()}, a bare import takes {bare:.2f} s. Medians of {RUNS} runs:")

@@ -6,7 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 from support import DEVICE, MACHINE
 
-from bugbook.ops import route
+from bugbook.kernels import route
 
 if DEVICE.type == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so set before any is
@@ -38,7 +38,7 @@ def kernels(monkeypatch):
     """Send the fixes to their kernels, in Triton's interpreter if need be. Yields the launches."""
     if reason := route.triton_obstacle():
         pytest.skip(reason)
-    from bugbook.ops.plans import Launch
+    from bugbook.kernels.plans import Launch
 
     if DEVICE.type == "cpu":
         monkeypatch.setattr(route, "obstacle", lambda device: None)

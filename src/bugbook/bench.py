@@ -9,14 +9,15 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from bugbook.core import catalog, host, markup
+from bugbook import drygpu
+from bugbook.catalog import discovery
+from bugbook.core import host, markup
 from bugbook.core.errors import UsageError, exit_status, unknown
-from bugbook.isolate import dry
-from bugbook.isolate.process import Limits, run_process
+from bugbook.kernels import route
 from bugbook.measure import benchmark, units
 from bugbook.measure.benchmark import Case
 from bugbook.measure.machine import Machine
-from bugbook.ops import route
+from bugbook.process.supervisor import Limits, run_process
 
 CPU_SHRINK = 64
 OVERHEAD_TARGET = 1.5  # times a bare Triton launch
@@ -26,7 +27,7 @@ _OVERHEAD_HEADER = ("Fix", "Ours", "Bare launch", "Ratio", "Target", "Ratio to l
 
 
 def cases(ids: Sequence[str] = ()) -> list[Case]:
-    bugs = catalog.built_in().all_bugs()
+    bugs = discovery.built_in().all_bugs()
     known = [bug.id for bug in bugs if (bug.folder / "benchmark.py").exists()]
     for name in set(ids) - set(known):
         raise unknown("benchmark", name, known)
@@ -145,8 +146,8 @@ def overhead(turns: int = 1000) -> int:
 
 def _overhead_on_a_dry_gpu(turns: int) -> int:
     try:
-        env = dry.environment(1, values=False) | {"BUGBOOK_TRITON": "1"}
-    except dry.Unavailable as reason:
+        env = drygpu.environment(1, values=False) | {"BUGBOOK_TRITON": "1"}
+    except drygpu.Unavailable as reason:
         raise UsageError(f"there is no GPU, and {reason}.") from reason
     code = f"from bugbook import bench; exit(bench.exit_status(lambda: bench.overhead({turns})))"
     limits = Limits(seconds=600)

@@ -11,9 +11,9 @@ import pytest
 from nbval.kernel import RunningKernel
 from nbval.plugin import NbCellError
 
-from bugbook.batch import notebooks
-from bugbook.core import catalog
+from bugbook.catalog import discovery
 from bugbook.core.errors import Unsupported, UsageError
+from bugbook.notebook import notebooks
 
 _get_message = RunningKernel.get_message
 
@@ -53,7 +53,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     """A notebook's kernel starts here, and must find its workbook's helper modules."""
-    workbook = catalog.around(item.path) if item.path.suffix == ".ipynb" else None
+    workbook = discovery.around(item.path) if item.path.suffix == ".ipynb" else None
     if not workbook or workbook.built_in:
         return (yield)
     path = os.pathsep.join(filter(None, (os.getenv("PYTHONPATH"), str(workbook.folder))))

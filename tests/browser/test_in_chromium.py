@@ -7,11 +7,11 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 from playwright.sync_api import expect, sync_playwright
 from toy_notebooks import build, card, write
 
+from bugbook.catalog import discovery
 from bugbook.cli import main
-from bugbook.core import catalog
 
-NOTEBOOKS = catalog.PACKAGE.parents[1] / "notebooks"
-BUGS = catalog.built_in().all_bugs()
+NOTEBOOKS = discovery.PACKAGE.parents[1] / "notebooks"
+BUGS = discovery.built_in().all_bugs()
 PHONE = {"viewport": {"width": 390, "height": 800}}
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"> & 'quoted'"
 REPRO = 'import torch\n\nassert torch.ones(1) < 2, "a & b"\n'
@@ -122,7 +122,7 @@ def test_an_operator_or_an_error_finds_its_bug_first(visit, site):
     out_of_memory = found.pop(TRACEBACK.format("y = torch.matmul(q, k)", NO_MEMORY))
     assert {bug.kind for bug in BUGS if bug.id in out_of_memory} == {"Time and memory"}
     assert max(map(len, found.values())) <= 3
-    assert len(search(page, "")) == len(catalog.built_in().chapters())
+    assert len(search(page, "")) == len(discovery.built_in().chapters())
 
 
 def test_common_words_and_unrelated_errors_find_nothing(visit, site):
@@ -207,7 +207,7 @@ def test_the_repro_is_copied_and_the_notebook_downloaded(visit, site, toys):
 def test_the_site_reads_without_its_script(visit, site):
     page = visit(site / "index.html", java_script_enabled=False)
     controls = page.locator(":is(button, textarea, select):visible")
-    assert len(listed(page)) == len(catalog.built_in().chapters())
+    assert len(listed(page)) == len(discovery.built_in().chapters())
     assert not controls.count()
     page.locator(".rows a").first.click()
     expect(page.locator(".card")).to_be_visible()

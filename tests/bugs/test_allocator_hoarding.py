@@ -8,12 +8,12 @@ import torch
 from support import DEVICE
 from torch.autograd import forward_ad
 
+from bugbook import drygpu
 from bugbook.bugs.allocator_hoarding.fix import GrowingTensor
-from bugbook.core import catalog
-from bugbook.core.records import Repro
-from bugbook.isolate import dry
-from bugbook.isolate.runner import Runner
+from bugbook.catalog import discovery
+from bugbook.catalog.records import Repro
 from bugbook.releases import history
+from bugbook.verdict.runner import Runner
 
 ON_A_GPU = """
 import torch
@@ -50,9 +50,9 @@ def test_a_known_capacity_is_allocated_once():
 
 
 def test_it_reserves_what_the_notebook_plots_for_it():
-    if obstacle := dry.obstacle():
+    if obstacle := drygpu.obstacle():
         pytest.skip(obstacle)
-    record = history.load(catalog.built_in().find("allocator_hoarding").folder)["repro_growth.py"]
+    record = history.load(discovery.built_in().find("allocator_hoarding").folder)["repro_growth.py"]
     plotted = json.loads(record.results[-1].stdout)["doubling"]["reserved"]
     outcome = Runner(dry_gpus=1, values=False).run(Repro(ON_A_GPU))
     assert json.loads(outcome.stdout) == plotted

@@ -10,7 +10,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from bugbook.core import catalog
+from bugbook.catalog import discovery
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class Subject:
 
 
 SUBJECTS = [
-    Subject(bug.id, *pair) for bug in catalog.built_in().all_bugs() for pair in bug.replaces.items()
+    Subject(bug.id, *pair)
+    for bug in discovery.built_in().all_bugs()
+    for pair in bug.replaces.items()
 ]
 
 

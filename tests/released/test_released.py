@@ -14,11 +14,11 @@ import pytest
 from toy_torch import make_python
 
 import bugbook
-from bugbook.batch import results
+from bugbook.catalog.targets import resolve
 from bugbook.cli import main
-from bugbook.core.targets import resolve
 from bugbook.hunt.findings import saving
 from bugbook.hunt.findings.report import load_findings
+from bugbook.notebook import results
 from bugbook.releases import history
 
 FILES = Path(__file__).with_name("files")

@@ -9,7 +9,7 @@ from bugbook.cli.common import Commands, above_zero, count
 from bugbook.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from bugbook.isolate.dry.record import Record
+    from bugbook.drygpu.record import Record
 
 _MOST_GIB = 4096
 
@@ -34,8 +34,8 @@ def add_parser(commands: Commands) -> None:
 
 
 def _dry(arguments: argparse.Namespace) -> int:
-    from bugbook.isolate.dry.command import run_command
-    from bugbook.isolate.dry.runtime import GIB
+    from bugbook.drygpu.command import run_command
+    from bugbook.drygpu.runtime import GIB
 
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:

@@ -14,7 +14,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _init(arguments: argparse.Namespace) -> int:
-    from bugbook.intake.init import initialise
+    from bugbook.scaffold.init import initialise
 
     print("\n".join(initialise(arguments.folder, arguments.title)))
     return 0

@@ -17,10 +17,10 @@ def add_parser(commands: Commands) -> None:
 
 
 def _issue(arguments: argparse.Namespace) -> int:
-    from bugbook.core.targets import resolve
-    from bugbook.intake.issue import draft
-    from bugbook.isolate.interpreter import find_python
-    from bugbook.isolate.runner import Runner
+    from bugbook.catalog.targets import resolve
+    from bugbook.scaffold.issue import draft
+    from bugbook.verdict.interpreter import find_python
+    from bugbook.verdict.runner import Runner
 
     python = None if arguments.python is None else find_python(arguments.python)
     target = resolve(arguments.target, seconds=arguments.timeout)

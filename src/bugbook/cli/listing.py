@@ -4,8 +4,8 @@ import argparse
 import json
 from dataclasses import replace
 
+from bugbook.catalog import discovery
 from bugbook.cli.common import Commands, print_table
-from bugbook.core import catalog
 
 _FIELDS = ("id", "title", "fault", "affected", "gpus", "links")
 
@@ -21,7 +21,7 @@ def _list(arguments: argparse.Namespace) -> int:
 
     bugs = [
         replace(bug, affected=bug.affected or affected.of(bug).brief)
-        for bug in catalog.current().all_bugs()
+        for bug in discovery.current().all_bugs()
     ]
     if arguments.json:
         records = [{name: getattr(bug, name) for name in _FIELDS} for bug in bugs]

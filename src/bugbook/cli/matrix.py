@@ -35,11 +35,11 @@ def add_parser(commands: Commands) -> None:
 
 
 def _matrix(arguments: argparse.Namespace) -> int:
+    from bugbook.catalog.targets import resolve
     from bugbook.core.host import MIB
-    from bugbook.core.targets import resolve
-    from bugbook.isolate.runner import Runner
     from bugbook.releases import history, text
     from bugbook.releases.matrix import Options, builds_for, run_matrix
+    from bugbook.verdict.runner import Runner
 
     names = dict.fromkeys(arguments.targets)
     targets = [resolve(name, arguments.match, arguments.timeout) for name in names]

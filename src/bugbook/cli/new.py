@@ -26,8 +26,8 @@ def _new(arguments: argparse.Namespace) -> int:
     if arguments.budget and not arguments.minimize:
         raise UsageError("--budget is the time for --minimize. Give both, or neither.")
 
-    from bugbook.intake.create import Request, create
-    from bugbook.intake.report import Terms
+    from bugbook.scaffold.new import Request, create
+    from bugbook.triage.submission import Terms
 
     request = Request(
         file=arguments.file,

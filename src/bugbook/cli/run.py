@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from bugbook.catalog import discovery
 from bugbook.cli.common import Commands, add_job_options, count, print_table, seconds
-from bugbook.core import catalog
 from bugbook.core.errors import UsageError
 
 
@@ -45,16 +45,16 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    workbook = catalog.current()
+    workbook = discovery.current()
     chapters, out = workbook.chapters(arguments.targets), arguments.out or workbook.build / "run"
     given: dict[str, str] = {} if arguments.device is None else {"device": arguments.device}
     for name, value in arguments.parameters:
         if given.setdefault(name, value) != value:
             raise UsageError(f"{name} is given twice, as {given[name]!r} and {value!r}.")
 
-    from bugbook.batch import notebooks
-    from bugbook.batch.results import caveat
-    from bugbook.batch.run import run_notebooks
+    from bugbook.notebook import notebooks
+    from bugbook.notebook.results import caveat
+    from bugbook.notebook.run import run_notebooks
 
     results = run_notebooks(
         chapters,

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from bugbook.catalog import discovery
 from bugbook.cli.common import Commands
-from bugbook.core import catalog
 
 
 def add_parser(commands: Commands) -> None:
@@ -23,6 +23,6 @@ def add_parser(commands: Commands) -> None:
 def _site(arguments: argparse.Namespace) -> int:
     from bugbook.site.build import build_site
 
-    build = catalog.current().build
+    build = discovery.current().build
     print(f"Open {build_site(arguments.source or build / 'run', arguments.out or build / 'site')}")
     return 0

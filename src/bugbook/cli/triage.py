@@ -28,13 +28,13 @@ def add_parser(commands: Commands) -> None:
 
 
 def _triage(arguments: argparse.Namespace) -> int:
-    from bugbook.intake import comment, report, triage
     from bugbook.releases.matrix import Options
     from bugbook.releases.text import printable
+    from bugbook.triage import comment, run, submission
 
-    terms = report.Terms.checked(arguments.timeout, arguments.expect, arguments.trust)
-    cases = triage.cases(arguments.files, arguments.torch, terms)
-    triage.examine(cases, Options(requirements=arguments.requirements))
+    terms = submission.Terms.checked(arguments.timeout, arguments.expect, arguments.trust)
+    cases = run.cases(arguments.files, arguments.torch, terms)
+    run.examine(cases, Options(requirements=arguments.requirements))
     if arguments.json:
         print(json.dumps(comment.as_json(cases), indent=2))
         return 0

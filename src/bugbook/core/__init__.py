@@ -1,1 +1,1 @@
-"""Records, the catalog of bugs, versioned files and errors. Nothing here imports torch."""
+"""What any package may need: errors, files, the host, and text that is safe to share."""

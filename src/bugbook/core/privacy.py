@@ -10,12 +10,8 @@ import tokenize
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from bugbook.core import host
-from bugbook.core.records import Outcome
-
-AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
 
 # These name nobody, and are words that a message may need.
 _COMMON = {"root", "user", "admin", "test", "ubuntu", "debian", "linux", "localhost", "torch"}
@@ -120,10 +116,6 @@ def scrub_output(text: str, source: str = "") -> str:
     """Also shortens the paths of installed packages, and drops what steers a terminal."""
     text = _CONTROLS.sub("", re.sub(r"\r\n?", "\n", text))
     return scrub(without_paths(text), _code_words(source))
-
-
-def scrub_outcome(outcome: AnyOutcome, source: str) -> AnyOutcome:
-    return outcome.with_text(lambda text: scrub_output(text, source))
 
 
 def scrub_script(source: str) -> str:

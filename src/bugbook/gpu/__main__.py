@@ -7,14 +7,14 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from bugbook import drygpu
 from bugbook.cli.common import above_zero, count
 from bugbook.core.errors import UsageError, exit_status
 from bugbook.gpu import steps
 from bugbook.gpu.progress import ARCHIVE, Ending, Progress
 from bugbook.gpu.steps import Step
-from bugbook.isolate import dry
-from bugbook.isolate.process import Limits, run_process
 from bugbook.measure import probe
+from bugbook.process.supervisor import Limits, run_process
 
 STEP_SECONDS = 460.0
 PACKING_SECONDS = 3.0  # kept back from --minutes, to stop a step and write the archive
@@ -29,8 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.list:
         print(*(step.name for step in chosen or shown), sep="\n")
         return 0
-    dry_gpus = arguments.dry_gpus or dry.inherited()
-    env = dry.environment(dry_gpus) if dry_gpus else {}
+    dry_gpus = arguments.dry_gpus or drygpu.inherited()
+    env = drygpu.environment(dry_gpus) if dry_gpus else {}
     try:
         setting = f"{probe.describe('cuda', env)}, code: {steps.code_digest()}"
     except UsageError as error:

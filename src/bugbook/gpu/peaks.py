@@ -7,13 +7,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from bugbook import drygpu
 from bugbook.core import markup
 from bugbook.core.errors import exit_status
-from bugbook.isolate import dry
-from bugbook.isolate.process import Limits, run_process
 from bugbook.measure import units
 from bugbook.measure.machine import Machine
 from bugbook.measure.memory import without_values
+from bugbook.process.supervisor import Limits, run_process
 
 
 def _mlp() -> nn.Module:
@@ -65,7 +65,7 @@ def main() -> int:
     machine.prepare()
     code = "from bugbook.gpu.peaks import peaks; print(peaks())"
     major, minor = torch.cuda.get_device_capability()  # which sets the size of cuBLAS's workspace
-    env = dry.environment(1) | {"BUGBOOK_DRY_CAPABILITY": f"{major}{minor}"}
+    env = drygpu.environment(1) | {"BUGBOOK_DRY_CAPABILITY": f"{major}{minor}"}
     finished = run_process([sys.executable, "-c", code], Limits(300), env=env)
     if finished.returncode:
         raise OSError(f"the programs failed on a dry GPU.\n{finished.stderr.strip()}")

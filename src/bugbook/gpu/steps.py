@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bugbook.batch import notebooks, refresh
-from bugbook.core import catalog
+from bugbook.catalog import discovery
+from bugbook.catalog.records import Chapter
 from bugbook.core.errors import unknown
-from bugbook.core.records import Chapter
+from bugbook.notebook import notebooks, refresh
 
-ROOT = catalog.PACKAGE.parents[1]
+ROOT = discovery.PACKAGE.parents[1]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Step:
 
 def every_step() -> list[Step]:
     """The most valuable first."""
-    chapters = catalog.built_in().chapters()
+    chapters = discovery.built_in().chapters()
     founding = [c for c in chapters if c.bug and (c.bug.folder / "benchmark.py").exists()]
     kernel_tests = _tests_using("either_path")
     other_tests = [p for p in _tests_using("DEVICE|needs_gpus|Machine") if p not in kernel_tests]
@@ -52,7 +52,7 @@ def _pytest(name: str, path: Path, by_default: bool = True) -> Step:
 def _refresh(chapter: Chapter) -> Step:
     cells = notebooks.code_cells(notebooks.read(chapter.notebook))
     on_gpu = (chapter.bug and chapter.bug.gpus) or any("book.device" in c.source for c in cells)
-    arguments = ("-m", "bugbook.batch.refresh", "--check", chapter.id)
+    arguments = ("-m", "bugbook.notebook.refresh", "--check", chapter.id)
     product = ROOT / refresh.RUN_FOLDER / chapter.notebook.name
     return Step(f"refresh-{chapter.id}", arguments, product=product, by_default=bool(on_gpu))
 
@@ -68,6 +68,6 @@ def code_digest() -> str:
     """Of all that a step's result rests on. Refreshed outputs do not change it."""
     paths = sorted(path for folder in ("src", "tests") for path in (ROOT / folder).rglob("*"))
     parts = [p.read_bytes() for p in paths if p.suffix in (".py", ".c", ".h", ".toml", ".json")]
-    for chapter in catalog.built_in().chapters():
+    for chapter in discovery.built_in().chapters():
         parts.append(refresh.code_digest(notebooks.read(chapter.notebook)).encode())
     return hashlib.sha256(b"".join(parts)).hexdigest()[:12]

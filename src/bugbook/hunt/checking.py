@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from bugbook.core.errors import UsageError
-from bugbook.core.records import Evidence
 from bugbook.hunt.cases import Kind
 from bugbook.hunt.cases.literals import exact_floats
 from bugbook.hunt.findings.baseline import not_in
@@ -20,6 +19,7 @@ from bugbook.hunt.sweep.dispatch import NO_GRADIENTS, Run, example_error, first_
 from bugbook.hunt.sweep.journal import Journal
 from bugbook.hunt.sweep.launching import Retrial
 from bugbook.hunt.sweep.plan import Job
+from bugbook.verdict.outcome import Evidence
 
 
 def check(

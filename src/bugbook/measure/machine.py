@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from bugbook.core import host, parameters
+from bugbook import drygpu
+from bugbook.catalog import parameters
+from bugbook.core import host
 from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
-from bugbook.core.records import Evidence
-from bugbook.isolate import dry
-from bugbook.isolate.obstacles import broken_gpu
+from bugbook.verdict.obstacles import broken_gpu
+from bugbook.verdict.outcome import Evidence
 
 # Room for the input, the hungriest candidate's temporaries, and other users of the device.
 _HEADROOM = 8
@@ -89,7 +90,7 @@ class Machine:
 
     @property
     def dry(self) -> bool:
-        return self.device.type == "cuda" and dry.active()
+        return self.device.type == "cuda" and drygpu.active()
 
     @property
     def real(self) -> "Machine":

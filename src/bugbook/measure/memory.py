@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from bugbook.isolate import dry
-from bugbook.isolate.dry import counters
+from bugbook import drygpu
+from bugbook.drygpu import counters
 from bugbook.measure.operators import profiled
 from bugbook.measure.placement import check_allocations, device_of
 
@@ -57,7 +57,7 @@ def held_by_step(step: Callable[[], object], count: int, device: torch.device) -
 @contextmanager
 def without_values() -> Iterator[None]:
     """Dry GPUs count memory just as well when nothing is computed, and at any size."""
-    if not dry.active():
+    if not drygpu.active():
         yield
         return
     kept = counters.exchange_keeping(False)

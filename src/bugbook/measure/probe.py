@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 
 from bugbook.core.errors import UsageError
-from bugbook.isolate.process import Limits, run_process
+from bugbook.process.supervisor import Limits, run_process
 
 _PROBE = """
 import sys

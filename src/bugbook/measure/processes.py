@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from bugbook.core import host
 from bugbook.core.errors import Unsupported, UsageError
-from bugbook.core.reasons import Reason
+from bugbook.verdict.reasons import Reason
 
 
 @dataclass(frozen=True)

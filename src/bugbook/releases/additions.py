@@ -12,8 +12,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from bugbook.core.targets import digest
-from bugbook.isolate.process import Limits, run_process
+from bugbook.catalog.targets import digest
+from bugbook.process.supervisor import Limits, run_process
 from bugbook.releases import cache, environments, recipe
 from bugbook.releases.cache import Environment
 from bugbook.releases.environments import Unavailable
@@ -63,7 +63,7 @@ def links_to_torch(added: Environment) -> bool:
 def _packages_of(python: Path) -> dict[str, str]:
     asked = run_process([python, "-c", _LIST_PACKAGES], Limits(), cwd=Path("/"))
     if asked.returncode:
-        raise Unavailable(f"the interpreter cannot list its packages ({asked.last_words})")
+        raise Unavailable(f"the interpreter cannot list its packages ({asked.last_stderr_line})")
     found = json.loads(asked.stdout.splitlines()[-1])
     # Of two copies of a package, the first on the path is the one that is imported.
     return dict(sorted({canonicalize_name(name): v for name, v in found[::-1] if name}.items()))

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
+from bugbook.catalog.records import Bug
+from bugbook.catalog.targets import resolve
 from bugbook.core.errors import UsageError
-from bugbook.core.records import Bug
-from bugbook.core.targets import resolve
 from bugbook.releases import history
 from bugbook.releases.summary import PUBLISHED, Summary, spans, summarise
 from bugbook.releases.versions import order, parse

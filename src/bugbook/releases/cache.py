@@ -17,7 +17,7 @@ from pathlib import Path
 
 from bugbook.core import host, stored
 from bugbook.core.errors import UsageError
-from bugbook.isolate import stopping
+from bugbook.process import stopping
 from bugbook.releases.versions import order, parse
 
 GB = 10**9

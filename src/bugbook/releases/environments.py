@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bugbook.isolate.process import Limits, run_process
+from bugbook.process.supervisor import Limits, run_process
 from bugbook.releases import cache
 from bugbook.releases.cache import Environment
 from bugbook.releases.result import CONDA, PYPI
@@ -129,4 +129,4 @@ def run_helper(module: str, *arguments: str, seconds: float) -> None:
         raise Unavailable(f"the download was {limits.describe(finished.exceeded)}")
     if finished.returncode:
         kind = Lacking if finished.returncode == _LACKING_STATUS else Unavailable
-        raise kind(finished.last_words or "the download was killed")
+        raise kind(finished.last_stderr_line or "the download was killed")

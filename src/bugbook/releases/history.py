@@ -11,18 +11,20 @@ from typing import Any
 
 from packaging.utils import canonicalize_version
 
-from bugbook.core import catalog, stored
+from bugbook.catalog import discovery
+from bugbook.catalog.records import ANY_BUT_A_HANG, WRONG_VALUE, Signature
+from bugbook.catalog.targets import Target, code_of, digest, read_script, scripts_of
+from bugbook.core import stored
 from bugbook.core.errors import UsageError
 from bugbook.core.files import prepare_folder
-from bugbook.core.reasons import ENDED_UNDECIDED, Reason
-from bugbook.core.records import ANY_BUT_A_HANG, WRONG_VALUE, Signature, Verdict
-from bugbook.core.targets import Target, code_of, digest, read_script, scripts_of
-from bugbook.isolate.script import Script
-from bugbook.isolate.verdict import beside_each_other
 from bugbook.releases.inputs import Inputs
 from bugbook.releases.result import CONDA, INSTALLED, PYPI, Result
 from bugbook.releases.summary import Summary, summarise
 from bugbook.releases.versions import order, parse, release_of
+from bugbook.verdict.judge import beside_each_other
+from bugbook.verdict.outcome import Verdict
+from bugbook.verdict.reasons import ENDED_UNDECIDED, Reason
+from bugbook.verdict.script import Script
 
 FORMAT = 2
 NAME = "history.json"
@@ -176,7 +178,7 @@ def expected(target: Target) -> Record | None:
 
 
 def _as_it_stands(path: Path) -> tuple[str, Signature | None, Inputs]:
-    signature = catalog.load(path.parent).signature if path.name == "repro.py" else None
+    signature = discovery.load(path.parent).signature if path.name == "repro.py" else None
     return read_script(path), signature, Inputs(path.parent)
 
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from bugbook.core import catalog
-from bugbook.core.records import Bundle
-from bugbook.core.targets import code_of, digest
+from bugbook.catalog import discovery
+from bugbook.catalog.records import Bundle
+from bugbook.catalog.targets import code_of, digest
 
 _NOT_PYTHON = (SyntaxError, ValueError, RecursionError)
 
@@ -20,7 +20,7 @@ class Inputs:
     """The files of a bug's folder and of its workbook: as a run's `bundle` has them, or on disk."""
 
     def __init__(self, folder: Path, bundle: Bundle | None = None) -> None:
-        workbook = catalog.around(folder)
+        workbook = discovery.around(folder)
         self._folders = (folder, workbook.folder if workbook else folder)
         self._bundle = bundle
 

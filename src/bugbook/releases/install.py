@@ -11,7 +11,7 @@ from pathlib import Path
 from rattler import RepoDataRecord
 from rattler.exceptions import SolverError
 
-from bugbook.isolate.process import describe_exit
+from bugbook.process.supervisor import describe_exit
 from bugbook.releases import cache, conda, recipe, wheels
 from bugbook.releases.environments import Lacking, Unavailable, as_helper
 from bugbook.releases.result import CONDA, PYPI

@@ -7,17 +7,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bugbook.catalog.targets import Target, digest
 from bugbook.core import host
 from bugbook.core.markup import trim
 from bugbook.core.privacy import without_paths
-from bugbook.core.reasons import Reason
-from bugbook.core.records import Outcome, Verdict
-from bugbook.core.targets import Target, digest
-from bugbook.isolate.gpus import lease
-from bugbook.isolate.runner import Runner
+from bugbook.process.gpus import lease
 from bugbook.releases import additions, cache, environments
 from bugbook.releases.environments import Unavailable
 from bugbook.releases.result import INSTALLED, Result
+from bugbook.verdict.outcome import Outcome, Verdict
+from bugbook.verdict.reasons import Reason
+from bugbook.verdict.runner import Runner
 
 KEPT_MESSAGE = 400
 _SMALLEST_SHARE = 4 * cache.GB

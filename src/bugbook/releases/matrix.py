@@ -13,16 +13,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from tqdm import tqdm
 
+from bugbook.catalog.targets import Target
 from bugbook.core.errors import UsageError
 from bugbook.core.files import prepare_folder
-from bugbook.core.targets import Target
-from bugbook.isolate.interpreter import find_python
-from bugbook.isolate.jobs import run_jobs
-from bugbook.isolate.runner import Runner
-from bugbook.isolate.verdict import beside_each_other
+from bugbook.process.jobs import run_jobs
 from bugbook.releases import cache, environments, index, versions
 from bugbook.releases.job import Build, Job, run_job
 from bugbook.releases.result import Result, combine
+from bugbook.verdict.interpreter import find_python
+from bugbook.verdict.judge import beside_each_other
+from bugbook.verdict.runner import Runner
 
 MAX_RUNS = 1000
 _SCRIPTS_PER_JOB = 100  # so that progress shows, and a lost worker loses little

@@ -6,7 +6,7 @@ from bugbook.releases.versions import order
 
 Python = tuple[int, int]
 
-OLDEST_PYTHON = (3, 7)  # the oldest that isolate/child.py runs on
+OLDEST_PYTHON = (3, 7)  # the oldest that process/child.py runs on
 # PyPI is asked about these. Between them they have a wheel of every release since 1.0.0.
 WHEEL_PYTHONS = ((3, 7), (3, 9), (3, 10), (3, 11), (3, 13), (3, 15))
 

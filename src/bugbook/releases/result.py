@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bugbook.core.records import Outcome, Verdict
 from bugbook.releases.versions import release_of
+from bugbook.verdict.outcome import Outcome, Verdict
 
 CONDA, PYPI = "conda-forge", "PyPI"  # the first word of a published build's name
 INSTALLED = "installed"  # the running interpreter's `environment`, the same on every machine

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Literal
 
-from bugbook.core.records import Verdict
 from bugbook.releases.result import Result
 from bugbook.releases.versions import order, parse
+from bugbook.verdict.outcome import Verdict
 
 _COMPARE = "https://github.com/pytorch/pytorch/compare/v{}...v{}"
 # The last patch of each of torch's minor releases, counting from 1.0 and from 2.0.

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from bugbook.core import wording
-from bugbook.core.reasons import Reason
-from bugbook.core.records import Verdict
-from bugbook.core.targets import Target
+from bugbook.catalog.targets import Target
 from bugbook.releases.result import Result
 from bugbook.releases.summary import group_by_output, spans, summarise
+from bugbook.verdict import wording
+from bugbook.verdict.outcome import Verdict
+from bugbook.verdict.reasons import Reason
 
 HEADER = ("VERDICT", "EVIDENCE", "FAILED", "BUILD", "DETAIL")
 _SHOWN_LINES = 10

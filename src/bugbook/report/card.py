@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from bugbook.catalog.records import Bug
 from bugbook.core import markup
-from bugbook.core.records import Bug
 from bugbook.releases import affected, history
 from bugbook.releases.affected import Affected, Standing
 from bugbook.releases.versions import parse

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 
 from bugbook.core import markup
 from bugbook.core.errors import unknown
-from bugbook.core.records import Evidence
 from bugbook.measure import units
 from bugbook.measure.growth import exponent
 from bugbook.measure.sweep import Point
 from bugbook.report import display, drawing, plots
 from bugbook.report.drawing import Picture
+from bugbook.verdict.outcome import Evidence
 
 _SAME = 1.1  # times that differ by less are not told apart
 _AS_EXPECTED = 1.3

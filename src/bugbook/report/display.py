@@ -6,10 +6,11 @@ both, and what describes this machine goes out as Markdown alone.
 
 from IPython.display import display
 
-from bugbook.core import host, markup, wording
-from bugbook.core.reasons import Reason
-from bugbook.core.records import Evidence, Outcome, Usage, Verdict
+from bugbook.core import host, markup
 from bugbook.measure import units
+from bugbook.verdict import wording
+from bugbook.verdict.outcome import Evidence, Outcome, Usage, Verdict
+from bugbook.verdict.reasons import Reason
 
 KEY = (
     "*Each result names its evidence. **real** is an unmodified PyTorch on real hardware. "

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from IPython.core.getipython import get_ipython
 
-from bugbook.core import parameters
+from bugbook.catalog import parameters
 
 
 def check_names() -> None:

@@ -8,17 +8,18 @@ from typing import Any
 
 import torch
 
-from bugbook.core import markup, parameters
-from bugbook.core.records import Evidence, Outcome
+from bugbook.catalog import parameters
+from bugbook.core import markup
 from bugbook.core.requirements import require_recent_torch
 from bugbook.hunt.sweep.sweeping import sweep as sweep_operators
+from bugbook.kernels import route
 from bugbook.measure.machine import Machine
 from bugbook.measure.sweep import Candidates, sizes_up_to, sweep
-from bugbook.ops import route
 from bugbook.releases.result import Result
 from bugbook.report import display, hunted, injected, plots
 from bugbook.report.cost import Cost
 from bugbook.report.drawing import Picture
+from bugbook.verdict.outcome import Evidence, Outcome
 
 
 def choose_machine(**given: object) -> tuple[parameters.Parameters, Machine]:

@@ -7,16 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bugbook.core import bundle, markup, privacy, targets
-from bugbook.core.records import DEFAULT_SECONDS, Bug, Outcome, Verdict
-from bugbook.core.targets import Target
-from bugbook.isolate.obstacles import LACKS_A_GPU
-from bugbook.isolate.runner import Runner
-from bugbook.isolate.script import Script
+from bugbook.catalog import bundle, targets
+from bugbook.catalog.records import DEFAULT_SECONDS, Bug
+from bugbook.catalog.targets import Target
+from bugbook.core import markup
 from bugbook.releases import history
 from bugbook.releases.job import Build, environment_of
 from bugbook.releases.matrix import Options, run_matrix
 from bugbook.report import display
+from bugbook.verdict.obstacles import LACKS_A_GPU
+from bugbook.verdict.outcome import Outcome, Verdict
+from bugbook.verdict.runner import Runner
+from bugbook.verdict.script import Script
 
 _DRY_VALUES_BYTES = 10**9  # a card runs the repro unasked, so it must stay light
 _Key = tuple[str, int, Build | None]
@@ -61,7 +63,7 @@ class Repros:
             if build
             else runner.run_once(target)
         )
-        return privacy.scrub_outcome(outcome, target.source)
+        return outcome.scrubbed(target.source)
 
     def latest(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
         if self.lacking and not (dry_gpus or build) and self._needs_gpus(target):

@@ -5,11 +5,11 @@ import math
 from matplotlib.patches import Patch
 
 from bugbook.core import markup
-from bugbook.core.records import Verdict
 from bugbook.releases.history import Record
 from bugbook.releases.summary import spans
 from bugbook.report import drawing
 from bugbook.report.drawing import Picture
+from bugbook.verdict.outcome import Verdict
 
 _PER_ROW = 11
 _LOOKS = {

@@ -10,17 +10,18 @@ from pathlib import Path
 import torch
 from IPython.display import display as display_object
 
-from bugbook.core import catalog, markup, targets, workarounds
+from bugbook.catalog import discovery, targets, workarounds
+from bugbook.core import markup
 from bugbook.core.errors import UsageError
-from bugbook.core.reasons import Reason
-from bugbook.core.records import Evidence, Outcome, Verdict
-from bugbook.isolate.verdict import judge_error
 from bugbook.releases import affected, history, text
 from bugbook.releases.matrix import builds_for
 from bugbook.releases.result import Result
 from bugbook.report import card, display, magic, sources, strip
 from bugbook.report.notebook import Notebook, choose_machine
 from bugbook.report.repros import Repros
+from bugbook.verdict.judge import judge_error
+from bugbook.verdict.outcome import Evidence, Outcome, Verdict
+from bugbook.verdict.reasons import Reason
 
 __all__ = ["Workbook", "choose_machine"]
 
@@ -32,7 +33,7 @@ class Workbook(Notebook):
         """`bug` is an id in the workbook, or the path of a bug's folder."""
         is_folder = isinstance(bug, Path) or bug in (".", "..") or "/" in bug
         self.bug = (
-            catalog.load(Path(bug).resolve()) if is_folder else catalog.current().find(str(bug))
+            discovery.load(Path(bug).resolve()) if is_folder else discovery.current().find(str(bug))
         )
         super().__init__(**given)
         machine = self.machine
@@ -40,7 +41,7 @@ class Workbook(Notebook):
             self.bug, timeout, machine.child_environment(), machine.real_gpu, self._lacking()
         )
         magic.serve(self._repros)
-        self._catalog = catalog.around(self.bug.folder)
+        self._catalog = discovery.around(self.bug.folder)
         if self._catalog and not self._catalog.built_in:  # for its fix and its helper modules
             sys.path += {str(self.bug.folder), str(self._catalog.folder)} - set(sys.path)
 

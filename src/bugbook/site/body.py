@@ -9,7 +9,7 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell, new_notebook
 
-from bugbook.batch import notebooks
+from bugbook.notebook import notebooks
 
 _SETUP = {"parameters": "Parameters", "injected-parameters": "Parameters of this run"}
 

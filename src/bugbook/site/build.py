@@ -9,7 +9,8 @@ import jinja2
 from bs4 import BeautifulSoup
 from pygments.formatters import HtmlFormatter
 
-from bugbook.core import catalog, markup, privacy
+from bugbook.catalog import discovery
+from bugbook.core import markup, privacy
 from bugbook.hunt.findings.faults import faults_in
 from bugbook.hunt.findings.page import findings_page
 from bugbook.hunt.findings.report import load_findings
@@ -30,12 +31,12 @@ _TEMPLATES.filters["inline"] = markup.inline
 
 
 def build_site(source: Path, out: Path) -> Path:
-    workbook = catalog.around(source) or catalog.current()
+    workbook = discovery.around(source) or discovery.current()
     pages = read_pages(source, workbook)
     folder = output_folder(out)
     folder.check(["index.html", *(page.file for page in pages)])
     # A site of the user's own reports has no use for the built-in workbook's findings and docs.
-    checkout, ids = catalog.PACKAGE.parents[1], {page.path.stem for page in pages}
+    checkout, ids = discovery.PACKAGE.parents[1], {page.path.stem for page in pages}
     is_ours = workbook.built_in and any(its.id in ids for its in workbook.chapters())
     own_root = source.resolve() if workbook.built_in else workbook.folder
     made = {checkout / "docs/findings.md": "findings.html"} if is_ours else {}

@@ -14,13 +14,14 @@ import nbformat
 from nbformat import NotebookNode
 from PIL import Image
 
-from bugbook.batch import notebooks, results
-from bugbook.batch.results import RunResult
-from bugbook.core.catalog import Catalog
+from bugbook.catalog.discovery import Catalog
+from bugbook.catalog.records import Bug, Chapter
 from bugbook.core.errors import UsageError
 from bugbook.core.privacy import mask_secrets
-from bugbook.core.records import Bug, Chapter, Evidence, Verdict
+from bugbook.notebook import notebooks, results
+from bugbook.notebook.results import RunResult
 from bugbook.report import card
+from bugbook.verdict.outcome import Evidence, Verdict
 
 _KEYS = {"nbformat", "nbformat_minor", "cells", "metadata", "cell_type", "id", "source"}
 _KEYS |= {"attachments", "outputs", "execution_count"}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bugbook.ops import route
-from bugbook.ops.arguments import require_tensor
-from bugbook.ops.gradients import needs_gradient, without_derivative
+from bugbook.kernels import route
+from bugbook.kernels.arguments import require_tensor
+from bugbook.kernels.gradients import needs_gradient, without_derivative
 
 LARGEST_FOR_KERNEL = 32
 _KERNEL_DTYPES = {torch.float32, torch.float64}

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bugbook.bugs.heaviside_cpu_scalar.launcher import step
-from bugbook.ops.arguments import Operand
+from bugbook.kernels.arguments import Operand
 
 
 def as_argument(operand: Tensor, device: torch.device) -> Operand:

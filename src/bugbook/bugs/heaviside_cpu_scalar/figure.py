@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from bugbook.bugs.heaviside_cpu_scalar.launcher import launch
-from bugbook.ops.arguments import Operand
+from bugbook.kernels.arguments import Operand
 from bugbook.report import drawing
 from bugbook.report.drawing import GREY, RIGHT, WRONG, Picture, arrow, box
 

@@ -5,11 +5,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bugbook.ops import elementwise
-from bugbook.ops.addressing import program_number
-from bugbook.ops.arguments import Operand
-from bugbook.ops.elementwise import read
-from bugbook.ops.route import launching_on
+from bugbook.kernels import elementwise
+from bugbook.kernels.addressing import program_number
+from bugbook.kernels.arguments import Operand
+from bugbook.kernels.elementwise import read
+from bugbook.kernels.route import launching_on
 
 
 @triton.jit(do_not_specialize=["x_bits", "values_bits"])

@@ -6,9 +6,9 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from bugbook.ops import route
-from bugbook.ops.arguments import Operand, common_device, require_tensor
-from bugbook.ops.gradients import needs_gradient, without_derivative
+from bugbook.kernels import route
+from bugbook.kernels.arguments import Operand, common_device, require_tensor
+from bugbook.kernels.gradients import needs_gradient, without_derivative
 
 AsArgument = Callable[[Tensor, torch.device], Operand]
 _DTYPES = route.FLOATS | route.INTEGERS | {torch.bool}

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bugbook.ops.arguments import common_device
+from bugbook.kernels.arguments import common_device
 
 
 def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from bugbook.bugs.mean_split_reduction.pieces import Piece
 from bugbook.bugs.mean_split_reduction.reduction import Dims, in_pieces
-from bugbook.ops.layout import INT32_MAX
+from bugbook.kernels.layout import INT32_MAX
 
 
 def finish(total: Tensor, count: int, piece: Piece) -> Tensor:

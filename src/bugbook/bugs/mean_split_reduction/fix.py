@@ -12,8 +12,8 @@ from bugbook.bugs.mean_split_reduction.reduction import (
     reduced_dims,
     result_dtype,
 )
-from bugbook.ops import route
-from bugbook.ops.layout import INT32_MAX
+from bugbook.kernels import route
+from bugbook.kernels.layout import INT32_MAX
 
 
 def finish(total: Tensor, count: int, piece: Piece) -> Tensor:

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bugbook.ops.addressing import offsets, program_number
-from bugbook.ops.layout import (
+from bugbook.kernels.addressing import offsets, program_number
+from bugbook.kernels.layout import (
     Ints,
     blocks,
     coalesce,
@@ -17,8 +17,8 @@ from bugbook.ops.layout import (
     needs_64_bits,
     next_power_of_2,
 )
-from bugbook.ops.plans import Launch, planned
-from bugbook.ops.route import launching_on
+from bugbook.kernels.plans import Launch, planned
+from bugbook.kernels.route import launching_on
 
 _TILE = 4096
 _STEPS = 16  # tiles that a program sums, when the scratch allows that many programs

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from bugbook.ops.layout import INT32_MAX, last_offset
+from bugbook.kernels.layout import INT32_MAX, last_offset
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from bugbook.bugs.mean_split_reduction.pieces import Piece, split
-from bugbook.ops.arguments import require_tensor, wrap_distinct_dims
-from bugbook.ops.gradients import needs_gradient
+from bugbook.kernels.arguments import require_tensor, wrap_distinct_dims
+from bugbook.kernels.gradients import needs_gradient
 
 Dims = int | Sequence[int] | None
 Finish = Callable[[Tensor, int, Piece], Tensor]

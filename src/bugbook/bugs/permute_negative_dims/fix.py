@@ -6,7 +6,7 @@ from torch import Tensor
 
 from bugbook.bugs.permute_negative_dims.heap import Int64Pointer
 from bugbook.bugs.permute_negative_dims.permutation import permuted
-from bugbook.ops.arguments import wrap_dim
+from bugbook.kernels.arguments import wrap_dim
 
 
 def invert(dims: Sequence[int], inverse: Int64Pointer) -> None:

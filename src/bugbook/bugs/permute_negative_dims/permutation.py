@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from bugbook.bugs.permute_negative_dims.heap import Int64Pointer, c_vector
-from bugbook.ops import route
-from bugbook.ops.arguments import require_tensor, wrap_distinct_dims
-from bugbook.ops.gradients import needs_gradient
+from bugbook.kernels import route
+from bugbook.kernels.arguments import require_tensor, wrap_distinct_dims
+from bugbook.kernels.gradients import needs_gradient
 
 Invert = Callable[[Sequence[int], Int64Pointer], None]
 _KERNEL_DTYPES = route.FLOATS | route.INTEGERS | {torch.bool, torch.complex64}

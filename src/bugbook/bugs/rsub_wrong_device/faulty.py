@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bugbook.bugs.rsub_wrong_device.subtract import subtract
-from bugbook.ops.arguments import Operand
+from bugbook.kernels.arguments import Operand
 
 
 def device_guard(left: Operand, right: Tensor) -> torch.device:

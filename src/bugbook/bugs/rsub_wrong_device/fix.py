@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bugbook.bugs.rsub_wrong_device.subtract import subtract
-from bugbook.ops.arguments import Operand, common_device
+from bugbook.kernels.arguments import Operand, common_device
 
 
 def device_guard(left: Operand, right: Tensor) -> torch.device:

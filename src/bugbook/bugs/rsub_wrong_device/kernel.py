@@ -5,11 +5,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bugbook.ops import elementwise
-from bugbook.ops.addressing import program_number
-from bugbook.ops.arguments import Operand, is_cpu_scalar
-from bugbook.ops.elementwise import from_bits, read
-from bugbook.ops.route import launching_on
+from bugbook.kernels import elementwise
+from bugbook.kernels.addressing import program_number
+from bugbook.kernels.arguments import Operand, is_cpu_scalar
+from bugbook.kernels.elementwise import from_bits, read
+from bugbook.kernels.route import launching_on
 
 
 @triton.jit(do_not_specialize=["left_bits", "right_bits", "alpha_bits"])

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bugbook.ops import route
-from bugbook.ops.arguments import Operand, common_device, is_cpu_scalar, require_tensor
-from bugbook.ops.gradients import needs_gradient
+from bugbook.kernels import route
+from bugbook.kernels.arguments import Operand, common_device, is_cpu_scalar, require_tensor
+from bugbook.kernels.gradients import needs_gradient
 
 DeviceGuard = Callable[[Operand, Tensor], torch.device]
 _KERNEL_DTYPES = route.FLOATS | route.INTEGERS

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from bugbook.drygpu import counters
 from bugbook.hunt.cases import DRY
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import (
@@ -27,7 +28,6 @@ from bugbook.hunt.cases.comparing import (
     difference,
     values,
 )
-from bugbook.isolate.dry import counters
 
 # A sweep's dry GPUs have no values, but a write that never happens shows there.
 TRAITS = {"also_on_dry_gpus": True}

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from bugbook.drygpu import counters
 from bugbook.hunt.cases import DRY, Kind
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import (
@@ -26,7 +27,6 @@ from bugbook.hunt.cases.errors import (
     is_operators,
 )
 from bugbook.hunt.detectors.cpu_scalar import with_cpu_scalars
-from bugbook.isolate.dry import counters
 
 TRAITS = {"gpus": 2}
 CURRENT, OTHER = "cuda:0", "cuda:1"

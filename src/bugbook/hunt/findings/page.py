@@ -6,9 +6,9 @@ python -m bugbook.hunt.findings.page
 from itertools import groupby
 
 from bugbook.core.markup import escape, fence, table
-from bugbook.core.records import Evidence
 from bugbook.hunt.findings.faults import Fault, faults_in
 from bugbook.hunt.findings.report import KINDS, Findings, evidence_words, load_findings
+from bugbook.verdict.outcome import Evidence
 
 _INTRODUCTION = """\
 # Findings in today's PyTorch

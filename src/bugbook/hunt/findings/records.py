@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from bugbook.core.markup import escape, fence
-from bugbook.core.records import Evidence
 from bugbook.hunt.cases import Kind as Kind
+from bugbook.verdict.outcome import Evidence
 
 OWN_ERROR = "bugbook-error"  # how a case ends when a detector's own code fails
 KINDS = {

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from bugbook.core import stored
 from bugbook.core.markup import escape, table
-from bugbook.core.records import Evidence
 from bugbook.hunt.cases import UNCOMPARED
 from bugbook.hunt.findings.records import KINDS as KINDS
 from bugbook.hunt.findings.records import OWN_ERROR, Coverage, Finding, printable
+from bugbook.verdict.outcome import Evidence
 
 STORED = Path(__file__).parents[1] / "findings.json"
 _ENDINGS = {

@@ -9,7 +9,7 @@ from bugbook.core.errors import UsageError
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.subjects import Subject, modules, opinfo, optimizers
 from bugbook.hunt.subjects.false_alarms import FALSE_ALARMS
-from bugbook.isolate.fork import driver_untouched
+from bugbook.verdict.fork import driver_untouched
 
 
 def subjects(names: Sequence[str]) -> list[Subject]:

@@ -18,8 +18,8 @@ from bugbook.hunt.sweep.launching import Message, run_worker
 from bugbook.hunt.sweep.plan import Job, Operator, Task
 from bugbook.hunt.sweep.supervisor import supervise
 from bugbook.hunt.sweep.tally import Tally, suspect_key, was_tried
-from bugbook.isolate.fork import error_in_a_fork
-from bugbook.isolate.jobs import run_jobs
+from bugbook.process.jobs import run_jobs
+from bugbook.verdict.fork import error_in_a_fork
 
 _DRY_GPUS = 2
 _COMPILING_SECONDS = 30  # the time for a case on a GPU, where a kernel may have to be built

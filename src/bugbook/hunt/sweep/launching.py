@@ -8,16 +8,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bugbook import drygpu
+from bugbook.catalog.records import Repro, Signature, Symptom
 from bugbook.core.host import MIB
-from bugbook.core.records import Evidence, Outcome, Repro, Signature, Symptom
 from bugbook.hunt.cases import DRY
 from bugbook.hunt.detectors import DETECTORS
 from bugbook.hunt.findings.records import Finding, Kind
 from bugbook.hunt.sweep.plan import Job
 from bugbook.hunt.sweep.pool import Message as Message
 from bugbook.hunt.sweep.pool import worker_for
-from bugbook.isolate import dry
-from bugbook.isolate.runner import Runner
+from bugbook.verdict.outcome import Evidence, Outcome
+from bugbook.verdict.runner import Runner
 
 _IMPORT_BYTES = 2048 * MIB  # what a process holds before a script's own work
 
@@ -28,8 +29,10 @@ def run_worker(job: Job, listen: Callable[[Message], None] = lambda message: Non
     env = _environment(job) | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
     if any(task.place == DRY and not task.obstacle for task in job.tasks):
         try:
-            env |= (dry.environment if job.dry_values else dry.sweep_environment)(job.dry_gpus)
-        except dry.Unavailable as reason:  # on a cluster's machine; the caller asked about its own
+            env |= (drygpu.environment if job.dry_values else drygpu.sweep_environment)(
+                job.dry_gpus
+            )
+        except drygpu.Unavailable as reason:  # only on another machine of a cluster
             tasks = (replace(t, obstacle=str(reason)) if t.place == DRY else t for t in job.tasks)
             job = replace(job, tasks=tuple(tasks))
     with (

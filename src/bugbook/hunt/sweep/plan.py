@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from bugbook import drygpu
 from bugbook.core import host
 from bugbook.core.errors import UsageError, unknown
 from bugbook.core.host import MIB
 from bugbook.core.requirements import require_recent_torch
 from bugbook.hunt.cases import CPU, DRY
 from bugbook.hunt.detectors import DETECTORS
-from bugbook.isolate import dry
-from bugbook.isolate.process import Limits
+from bugbook.process.supervisor import Limits
 
 WARM_SECONDS = 120  # for which an idle worker may be given another job
 
@@ -117,8 +117,8 @@ def tasks_for(detectors: Iterable[str], device: str, dry_gpus: int) -> tuple[Tas
             for name in detectors
         )
     if dry_gpus:
-        dry.check_count(dry_gpus)
-    obstacle = dry.obstacle() if dry_gpus else None
+        drygpu.check_count(dry_gpus)
+    obstacle = drygpu.obstacle() if dry_gpus else None
     tasks = []
     for name in detectors:
         needed = DETECTORS[name].gpus

@@ -16,7 +16,7 @@ from typing import Any
 from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
 from bugbook.hunt.sweep.plan import WARM_SECONDS
-from bugbook.isolate.process import Limits, describe_exit, start
+from bugbook.process.supervisor import Limits, describe_exit, start
 
 Message = dict[str, Any]
 _PREFIX = b'{"bugbook": '

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import torch
 
-from bugbook.core.records import Evidence, Symptom
+from bugbook.catalog.records import Symptom
+from bugbook.drygpu import counters
+from bugbook.drygpu.record import is_gap
 from bugbook.hunt.cases import DRY, errors
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, ExampleFails, Refused, Wrong
@@ -20,10 +22,9 @@ from bugbook.hunt.detectors import DETECTORS
 from bugbook.hunt.findings.records import OWN_ERROR, Finding, Kind
 from bugbook.hunt.subjects import Subject
 from bugbook.hunt.sweep.plan import Job, Task
-from bugbook.isolate.dry import counters
-from bugbook.isolate.dry.record import is_gap
-from bugbook.isolate.fork import Message
-from bugbook.isolate.obstacles import broken_gpu
+from bugbook.verdict.fork import Message
+from bugbook.verdict.obstacles import broken_gpu
+from bugbook.verdict.outcome import Evidence
 
 _CASES_PER_EXAMPLE = 400
 _ON_DRY_GPUS = "To run this with no GPU: `bugbook dry --gpus 2 -- python SCRIPT`."

@@ -6,16 +6,17 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from bugbook.core.records import Outcome, Symptom
+from bugbook.catalog.records import Symptom
 from bugbook.hunt.cases import errors
 from bugbook.hunt.cases.whereabouts import whereabouts
 from bugbook.hunt.subjects import Subject
 from bugbook.hunt.sweep.plan import Job
 from bugbook.hunt.sweep.probing import Death, probe
 from bugbook.hunt.sweep.tally import Tally
-from bugbook.isolate.fork import Fork, Message
-from bugbook.isolate.obstacles import broken_gpu
-from bugbook.isolate.process import Limits
+from bugbook.process.supervisor import Limits
+from bugbook.verdict.fork import Fork, Message
+from bugbook.verdict.obstacles import broken_gpu
+from bugbook.verdict.outcome import Outcome
 
 _LOADING_SECONDS = 120
 # After this many in one operator, its remaining cases for that detector are not tried.

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from tqdm import tqdm
 
+from bugbook.catalog.records import Symptom
 from bugbook.core.errors import UsageError
-from bugbook.core.records import Symptom, Verdict
 from bugbook.hunt.cases.errors import is_device_fault
 from bugbook.hunt.detectors import DETECTORS
 from bugbook.hunt.findings.records import Finding
@@ -22,8 +22,9 @@ from bugbook.hunt.sweep.journal import Journal
 from bugbook.hunt.sweep.launching import Message, Retrial, retry, run_worker
 from bugbook.hunt.sweep.plan import Job
 from bugbook.hunt.sweep.tally import coverage_of, suspect_key
-from bugbook.isolate.jobs import run_jobs
-from bugbook.isolate.obstacles import BROKEN_GPU
+from bugbook.process.jobs import run_jobs
+from bugbook.verdict.obstacles import BROKEN_GPU
+from bugbook.verdict.outcome import Verdict
 
 _OPERATORS_PER_WORKER = 20  # fewer are not worth another import of OpInfo
 _SHARDS_ON_A_CLUSTER = 16

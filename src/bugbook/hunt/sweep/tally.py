@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from bugbook.core.records import Symptom
+from bugbook.catalog.records import Symptom
 from bugbook.hunt.findings.records import OWN_ERROR, Coverage, Kind
 from bugbook.hunt.sweep.plan import Task
 

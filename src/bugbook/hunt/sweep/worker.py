@@ -22,8 +22,8 @@ from bugbook.hunt.subjects import Subject, databases
 from bugbook.hunt.sweep.handover import load
 from bugbook.hunt.sweep.plan import WARM_SECONDS, Job, Operator
 from bugbook.hunt.sweep.supervisor import supervise
-from bugbook.isolate.fork import Message, driver_untouched, error_in_a_fork
-from bugbook.isolate.obstacles import broken_gpu
+from bugbook.verdict.fork import Message, driver_untouched, error_in_a_fork
+from bugbook.verdict.obstacles import broken_gpu
 
 
 def work(job: Job, folder: Path) -> Iterator[Message]:

@@ -1,1 +1,0 @@
-"""From pasted text to a report folder, and from that to a draft for upstream."""

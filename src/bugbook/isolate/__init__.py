@@ -1,1 +1,0 @@
-"""Run code in a child process and say how it ended."""

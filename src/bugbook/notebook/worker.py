@@ -1,0 +1,80 @@
+"""Execute one notebook with papermill, and print a line as each cell starts.
+
+python -m bugbook.notebook.worker FOLDER PARAMETERS_AS_JSON
+
+It reads FOLDER/in.ipynb, and writes FOLDER/out.ipynb.
+"""
+
+import fcntl
+import json
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
+
+from bugbook.notebook import notebooks
+
+
+class TimingLock:
+    """Lets a cell have the machine to itself, among all the workers on it."""
+
+    def __init__(self, waiting: Path) -> None:
+        self._waiting = waiting  # while it exists, the notebook's time limit does not run
+        self._machine, self._queue = (
+            Path(tempfile.gettempdir(), f"bugbook-{os.getuid()}-{name}.lock").open("a")  # noqa: SIM115
+            for name in ("machine", "queue")
+        )
+
+    def take(self, *, alone: bool) -> None:
+        self._waiting.touch()
+        fcntl.flock(self._machine, fcntl.LOCK_UN)
+        fcntl.flock(self._queue, fcntl.LOCK_EX)  # or the others' cells could overtake for ever
+        fcntl.flock(self._machine, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(self._queue, fcntl.LOCK_UN)
+        self._waiting.unlink()
+
+
+def main(folder: str, parameters: str) -> None:
+    # With no kernel folders, "python3" can only mean this interpreter.
+    kernel = AsyncKernelManager(
+        kernel_name="python3",
+        kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+        transport="ipc",
+        ip=".kernel",  # relative, because a socket's path may be only about 100 bytes long
+        connection_file=".kernel.json",
+    )
+    turns = TimingLock(Path(folder, "waiting"))
+
+    def before_cell(cell: NotebookNode, cell_index: int) -> None:
+        turns.take(alone="timing" in cell.metadata.get("tags", ()))
+        print(flush=True)
+
+    turns.take(alone=False)
+    try:
+        with suppress(papermill.PapermillExecutionError):  # it is in the notebook
+            papermill.execute_notebook(
+                Path(folder, "in.ipynb"),
+                Path(folder, "out.ipynb"),
+                json.loads(parameters),
+                kernel_name="python3",
+                language="python",
+                progress_bar=False,
+                km=kernel,
+                extra_arguments=["--ext=bugbook.notebook.printing"],
+                on_cell_execute=before_cell,
+                on_cell_executed=lambda cell, **rest: notebooks.shorten(cell),
+                record_timing=False,
+            )
+    except DeadKernelError:
+        sys.exit("the kernel died, from a crash or for lack of memory")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

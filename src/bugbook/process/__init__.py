@@ -1,0 +1,1 @@
+"""Run child processes: their limits, their confinement, and warm starts."""

@@ -1,0 +1,1 @@
+"""Run a repro, judge how it ended, and put that into words."""

@@ -1,0 +1,358 @@
+"""The sweep: its command, its survival of crashes, resuming, and the rule for real GPUs."""
+
+import dataclasses
+import importlib.util
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from bugbook import drygpu
+from bugbook.catalog import discovery
+from bugbook.cli import main
+from bugbook.core.errors import UsageError
+from bugbook.hunt import detectors
+from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.findings import saving
+from bugbook.hunt.findings.faults import NO_REVIEW, faults_in
+from bugbook.hunt.findings.page import findings_page
+from bugbook.hunt.findings.records import Coverage, Finding, Kind
+from bugbook.hunt.findings.refresh import refreshed
+from bugbook.hunt.findings.report import Findings, load_findings
+from bugbook.hunt.subjects import Subject, databases, samples
+from bugbook.hunt.subjects.false_alarms import FALSE_ALARMS
+from bugbook.hunt.sweep import plan, probing, sweeping
+from bugbook.hunt.sweep.handover import as_operator
+from bugbook.hunt.sweep.journal import Journal
+from bugbook.hunt.sweep.supervisor import supervise
+from bugbook.hunt.sweep.sweeping import sweep
+from bugbook.verdict.outcome import Evidence
+
+pytestmark = pytest.mark.slow
+
+X = torch.arange(6).view(2, 3)
+DOCS = Path(__file__).parents[2] / "docs"
+
+needs_opinfo = pytest.mark.skipif(
+    importlib.util.find_spec("expecttest") is None, reason="OpInfo needs expecttest"
+)
+
+
+@needs_opinfo
+def test_the_command_reports_coverage_and_keeps_stdout_for_json(tmp_path, capsys):
+    ops = ["sum", "diag_embed", "empty_like", "max", "nn.functional.dropout"]
+    assert main(["hunt", *(f"--op={op}" for op in ops), "--json", "--out", str(tmp_path)]) == 0
+    printed = capsys.readouterr()
+    result = json.loads(printed.out)
+    assert "Probing" in printed.err
+    assert (result["format"], result["findings"], result["torch"]) == (1, [], torch.__version__)
+    assert list(result["coverage"]) == list(plan.choose_detectors(None))
+    dims, unwritten, devices = map(
+        result["coverage"].get, ("negative-dim", "unwritten-output", "wrong-device")
+    )
+    assert (dims["exercised"], dims["cases"]["failed"]) == (3, 0)
+    assert unwritten["why_excluded"] == {FALSE_ALARMS[0].reason: ["empty_like"]}
+    assert (devices["exercised"], devices["could_not_run"]) == (0, devices["applied"])
+    assert "--dry-gpus 2" in next(iter(devices["why_could_not_run"]))
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["findings.json", "findings.md"]
+    assert load_findings(tmp_path / "findings.json").to_json() == printed.out
+
+
+@needs_opinfo
+def test_no_detector_compares_the_values_of_memory_that_is_uninitialised_by_design():
+    names = ["empty", "empty_like", "empty_strided", "new_empty", "resize_", "resize_as_"]
+    for subject in databases.subjects(names):
+        left = detectors.DETECTORS.keys() ^ subject.excluded.keys()
+        assert left == {"growth", "mutation", "wrong-device"}, subject.name
+
+
+@needs_opinfo
+def test_modules_and_optimizers_are_swept_and_their_faults_found_with_no_hint():
+    """Both faults are in every release that bugbook supports."""
+    tasks = plan.tasks_for(["strides", "low-precision"], "cpu", 0)
+    report = sweeping.hunt(plan.Job(tasks, ("nn.GroupNorm", "optim.SGD")), workers=1)
+    found = {(finding.op, finding.detector): finding.detail for finding in report}
+    assert set(found) == {("optim.SGD", "strides"), ("nn.GroupNorm", "low-precision")}
+    assert "fused=True" in found["optim.SGD", "strides"]
+    assert "channels_last" in found["nn.GroupNorm", "low-precision"]
+    assert report.coverage["strides"].exercised == 4  # the optimizer has three implementations
+
+
+def test_the_first_samples_have_the_most_dims_and_each_option():
+    def call(*shape, **options):
+        return Call(torch.sum, (torch.ones(shape),), options, "f")
+
+    empty, scalar, vector, images = call(0, 2, 2, 2), call(), call(3), call(2, 2, 2, 2)
+    kept, waived = call(5, keepdim=True), call(2, unsafe=True)
+    given = [empty, scalar, waived, call(4), vector, call(3, 3, 3, 3), kept, images]
+    assert samples.choose(given, 10)[:3] == [images, kept, scalar]
+    assert waived not in samples.choose(given, 10)
+
+
+@needs_opinfo
+def test_an_unknown_operator_is_refused_with_a_hint():
+    with pytest.raises(UsageError, match=r"Did you mean 'nn\.functional\.multi_margin_loss'"):
+        sweep("unwritten-output", ["multi_margin_loss"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--detector", "cpu_scalar"], "Did you mean 'cpu-scalar'"),
+        (["--device", "gpu"], "cpu, cuda or cuda:N"),
+        (["--dry-gpus", "99"], "from 1 to 16"),
+        (["--device", "cuda", "--scheduler", "127.0.0.1:1"], "from one process"),
+        (["--out", __file__], "not a folder"),
+    ],
+)
+def test_bad_usage_exits_with_2(arguments, message, capsys):
+    assert main(["hunt", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+def statuses(function, **settings):
+    """How the negative-dim cases of `function` end, beside a second operator that is fine."""
+    job = plan.Job(plan.tasks_for(["negative-dim"], "cpu", 0), **settings)
+    subjects = [
+        Subject(name, name, lambda f=f: [Call(f, (X,), {"dims": (0, 1)}, "f")])
+        for name, f in (("planted", function), ("fine", torch.flip))
+    ]
+    planted, fine = supervise(subjects, job)
+    assert ["negative-dim", "held", "", 3] in fine["endings"]
+    counts = {status: count for _, status, _, count in planted["endings"]}
+    return counts, [suspect["finding"]["cause"] for suspect in planted["suspects"]]
+
+
+def misbehaves(action):
+    def flip(x, dims):
+        if dims == (-2, 1) and not x.is_meta:
+            action()
+        return x.flip(dims)
+
+    return flip
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        (os.abort, "SIGABRT"),
+        (lambda: os._exit(0), "exit status N"),
+        (lambda: time.sleep(60), "does not end in N s"),
+    ],
+)
+def test_a_crash_or_a_hang_costs_its_own_case_alone(action, cause):
+    counts, causes = statuses(misbehaves(action), seconds=3)
+    assert (counts["held"], counts["failed"], causes) == (2, 1, [cause])
+
+
+def test_a_crash_between_cases_is_put_down_to_the_last_and_the_rest_still_run(monkeypatch):
+    damaged, run = [], probing.probe
+
+    def probe(*arguments):
+        for message in run(*arguments):
+            yield message
+            if damaged:
+                os.abort()
+
+    monkeypatch.setattr("bugbook.hunt.sweep.supervisor.probe", probe)
+    counts, causes = statuses(misbehaves(lambda: damaged.append(True)))
+    assert (counts["held"], counts["failed"], causes) == (3, 1, ["SIGABRT"])
+
+
+def test_a_case_that_eats_memory_could_not_run():
+    eat = misbehaves(lambda: (bytearray(b"x") * 2**28, time.sleep(60)))
+    counts, causes = statuses(eat, memory_bytes=2**27)
+    assert (counts["held"], counts["could-not-run"], causes) == (2, 1, [])
+
+
+def test_memory_that_a_large_case_has_not_given_back_stops_nothing():
+    kept = []
+
+    def calls():  # between cases, as when the last one's tensors are still being freed
+        kept.append(bytearray(b"x") * 2**28)
+        time.sleep(0.3)
+        return [Call(torch.neg, (torch.tensor(1.0),), {}, "f")]
+
+    job = plan.Job(plan.tasks_for(["large-index"], "cpu", 0), memory_bytes=2**27)
+    (result,) = supervise([Subject("f", "f", calls)], job)
+    assert [status for _, status, _, _ in result["endings"]] == ["does-not-apply"]
+
+
+@pytest.mark.parametrize(("longest", "kind"), [(3, "invalid"), (1000, "valid")])
+def test_a_large_input_is_invalid_if_a_small_one_crashes_too(monkeypatch, longest, kind):
+    def scale(x, weight):
+        return os.abort() if len(x) > longest else x * weight
+
+    monkeypatch.setattr("bugbook.hunt.detectors.large_index.LIMIT", 2**17)
+    subject = Subject("f", "f", lambda: [Call(scale, (X, X[0]), {}, "f")])
+    (result,) = supervise([subject], plan.Job(plan.tasks_for(["large-index"], "cpu", 0)))
+    assert [s["finding"]["kind"] for s in result["suspects"]] == [f"crash-on-{kind}-input"]
+
+
+def fails_only_in_the_worker(x, dim):
+    import sys
+
+    return x.cumsum(dim) + (dim < 0 and "bugbook.hunt.sweep.supervisor" in sys.modules)
+
+
+def test_an_interrupted_hunt_resumes_and_an_unconfirmed_failure_is_not_a_finding(
+    tmp_path, monkeypatch
+):
+    operators = tuple(
+        as_operator(Call(function, (X,), {"dim": 0}, name), name)
+        for name, function in (("first", torch.sum), ("second", fails_only_in_the_worker))
+    )
+    job = plan.Job(plan.tasks_for(["negative-dim"], "cpu", 0), operators=operators)
+    add, added = Journal.add, []
+
+    def add_then_interrupt(journal, entry):
+        add(journal, entry)
+        added.append(entry.get("op"))
+        if len(added) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Journal, "add", add_then_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        sweeping.hunt(job, workers=1, folder=tmp_path)
+    (journal,) = tmp_path.iterdir()
+    journal.write_bytes(journal.read_bytes() + b'\n{"op": "sec')  # as a kill might leave it
+    assert Journal(tmp_path, dataclasses.replace(job, seconds=1)).results == {}
+
+    report = sweeping.hunt(job, workers=1, folder=tmp_path)
+    assert added == ["first", "second", None]
+    assert (report, [finding.op for finding in report.unconfirmed]) == ([], ["second"])
+    assert report.coverage["negative-dim"].exercised == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+def logged(x, log, name):
+    import os
+
+    if not x.is_cuda and x.size(0) == 0:
+        raise ValueError("no rows")
+    if x.is_cuda:
+        with open(log, "a") as file:  # noqa: PTH123
+            print(os.getpid(), name, *x.shape, file=file)
+        if name == "faults" and x.size(1) == 0:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+    return x.clone()
+
+
+@pytest.mark.skipif(bool(drygpu.obstacle()), reason=str(drygpu.obstacle()))
+def test_a_real_gpu_gets_screened_inputs_from_one_process_until_the_first_fault(tmp_path):
+    """The hunt believes that cuda:0 is real. It is a dry GPU, and the fault is simulated."""
+    log = tmp_path / "log"
+    job = plan.Job(
+        plan.tasks_for(["unwritten-output"], "cuda:0", 0),
+        operators=tuple(
+            as_operator(Call(logged, (X, str(log), name), {}, name), name)
+            for name in ("before", "faults", "after")
+        ),
+        env=tuple(drygpu.environment(1).items()),
+    )
+    report = sweeping.hunt(job, workers=4, folder=tmp_path)
+    calls = [line.split() for line in log.read_text().splitlines()]
+    assert len({pid for pid, *_ in calls}) == 1
+    assert "0" not in {rows for _, _, rows, _ in calls}
+    assert [call[1:] for call in calls].index(["faults", "2", "0"]) == len(calls) - 1
+    assert report.stopped.startswith("faults: RuntimeError: CUDA error: an illegal memory")
+    assert (report, [finding.op for finding in report.unconfirmed]) == ([], ["faults"])
+    assert set(Journal(tmp_path, job).results) == {"before", "faults"}
+
+
+def finding(op, kind, detail="it failed", evidence=Evidence.REAL):
+    return Finding(op, "cpu-scalar", detail, evidence, "print('```')", kind, "a cause", "2.0")
+
+
+def report_of(*findings):
+    return Findings(findings, title="f", torch="2.0", coverage={"cpu-scalar": Coverage(1, 1)})
+
+
+def test_findings_are_ranked_and_grouped_by_cause():
+    kinds = [Kind.CRASH_ON_INVALID, Kind.CRASH_ON_VALID, Kind.WRONG_ANSWER, Kind.CRASH_ON_VALID]
+    report = report_of(*map(finding, "abcd", kinds))
+    assert [[f.op for f in group] for group in report.by_cause()] == [["c"], ["b", "d"], ["a"]]
+
+
+def test_an_operators_words_stay_text():
+    detail = "<script>|*x*\n# $y$ \x1b[2J"
+    report = report_of(finding("f", Kind.WRONG_ANSWER, detail, Evidence.DRY_GPU))
+    markdown = report._repr_markdown_()
+    assert not any(piece in markdown for piece in ("<script", "*x*", "\n# ", "$y"))
+    assert "````python" in markdown
+    assert "\x1b" not in repr(report)
+    assert "seen only on dry GPUs" in repr(report)
+
+
+def test_a_file_of_findings_is_read_or_clearly_refused(tmp_path):
+    path, text = tmp_path / "findings.json", report_of(finding("é", Kind.WRONG_ANSWER)).to_json()
+    path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert load_findings(path).to_json() == text
+    for content, message in (('{"format": 2}', "format 2 is not 1"), ("[]", "not the output")):
+        path.write_text(content)
+        with pytest.raises(UsageError, match=message):
+            load_findings(path)
+
+
+def test_the_page_of_findings_agrees_with_the_stored_hunt():
+    assert (DOCS / "findings.md").read_text() == findings_page(), (
+        "Run: python -m bugbook.hunt.findings.page > docs/findings.md"
+    )
+
+
+def test_every_stored_finding_has_a_review_and_a_script_that_parses():
+    stored = load_findings()
+    assert stored
+    for found in stored:
+        compile(found.repro, found.op, "exec")
+    faults = faults_in(stored)
+    assert [fault.review.title for fault in faults if fault.review.note == NO_REVIEW] == []
+    for fault in faults:
+        compile(fault.review.script, fault.review.title, "exec")
+        assert set(fault.review.ops) == {found.op for found in fault.findings}
+    assert sum(len(fault.findings) for fault in faults) == len(stored) > len(faults)
+    notebooks = {chapter.id for chapter in discovery.built_in().chapters()}
+    assert {fault.review.notebook for fault in faults} <= {*notebooks, ""}
+
+
+def test_faults_are_ranked_and_a_finding_with_no_review_is_still_listed():
+    stored = load_findings()
+    first, *_, last = (fault for fault in faults_in(stored) if fault.review.fault)
+    assert first.kind == "wrong-answer"
+    assert (last.kind, last.review.private) == ("crash-on-invalid-input", True)
+    new = dataclasses.replace(stored[0], op="new")
+    (unreviewed,) = (its for its in faults_in([new, *stored]) if its.review.note == NO_REVIEW)
+    assert (unreviewed.findings, unreviewed.review.fault) == ([new], False)
+
+
+def test_a_hunt_of_one_detector_replaces_only_its_part_of_the_stored_one():
+    old = load_findings()
+    new = Findings([], title=old.title, torch=old.torch, coverage={"growth": Coverage()})
+    merged = refreshed(old, new)
+    assert merged == [found for found in old if found.detector != "growth"] != old
+    assert merged.coverage == {**old.coverage, "growth": Coverage()}
+    new.title = "3 operators"
+    with pytest.raises(UsageError, match=f"a finished one of {old.title}"):
+        refreshed(old, new)
+
+
+def test_a_detector_is_one_file(tmp_path):
+    path = tmp_path / "my_own.py"
+    path.write_text("import torch\nTRAITS = {'gpus': 1}\ndef cases(call, place, memory_bytes): ...")
+    assert detectors._read(path) == detectors.Detector("my-own", gpus=1)
+    assert all(callable(detector.cases) for detector in detectors.DETECTORS.values())
+
+
+def test_saving_removes_stale_repros_but_no_edit(tmp_path, capsys):
+    saving.save(load_findings(), tmp_path)
+    edited = min((tmp_path / "repros").iterdir())
+    edited.write_text("mine")
+    saving.save(Findings([], title="none", torch="2", coverage={}), tmp_path)
+    assert list((tmp_path / "repros").iterdir()) == [edited]
+    (tmp_path / "findings.json").write_text('{"format": 2}')
+    assert main(["hunt", "--op", "abs", "--out", str(tmp_path)]) == 2
+    assert "findings.json has been edited" in capsys.readouterr().err
+    assert (tmp_path / "findings.json").read_text() == '{"format": 2}'
