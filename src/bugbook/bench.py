@@ -17,7 +17,8 @@ from bugbook.kernels import route
 from bugbook.measure import benchmark, units
 from bugbook.measure.benchmark import Case
 from bugbook.measure.machine import Machine
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.command import run_process
+from bugbook.process.limits import Limits
 
 CPU_SHRINK = 64
 OVERHEAD_TARGET = 1.5  # times a bare Triton launch

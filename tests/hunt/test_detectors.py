@@ -27,10 +27,10 @@ from bugbook.hunt.cases.errors import is_internal, is_operators
 from bugbook.hunt.detectors import DETECTORS
 from bugbook.hunt.findings.records import Kind
 from bugbook.hunt.sweep import plan
+from bugbook.hunt.sweep.coverage import coverage_of
 from bugbook.hunt.sweep.handover import as_operator
-from bugbook.hunt.sweep.launching import run_worker
 from bugbook.hunt.sweep.sweeping import hunt
-from bugbook.hunt.sweep.tally import coverage_of
+from bugbook.hunt.sweep.workers import run_worker
 from bugbook.verdict.outcome import Evidence
 
 pytestmark = pytest.mark.slow
@@ -107,9 +107,9 @@ def test_large_index_flags_the_mean_at_the_true_limit_and_passes_the_fix(dtype, 
     job = plan.Job(
         plan.tasks_for(["large-index"], "cpu", 0), operators=examples, large_bytes=gib * 2**30
     )
-    _, faulty, fixed = run_worker(job)
-    assert [suspect["finding"]["kind"] for suspect in faulty["suspects"]] == [Kind.WRONG_ANSWER]
-    assert fixed["suspects"] == []
+    faulty, fixed = run_worker(job)
+    assert [s.finding.kind for s in faulty.suspects.values()] == [Kind.WRONG_ANSWER]
+    assert not fixed.suspects
     coverage = coverage_of("large-index", [faulty, fixed])
     assert coverage.cases == {"held": 1, "refused": 0, "failed": 1, "could-not-run": 2}
     assert "2^31 elements needs more memory" in next(iter(coverage.why_cases_could_not_run))
@@ -147,8 +147,8 @@ def test_wrong_device_sees_allocations_and_outputs_and_lets_a_refusal_pass():
         needs_cublas=call(torch.mm, X, X.T),
     )
     tasks = plan.tasks_for(["wrong-device", "cpu-scalar"], "cpu", 2)
-    _, *results = run_worker(plan.Job(tasks, operators=examples, dry_gpus=2))
-    details = {r["op"]: [s["finding"]["detail"] for s in r["suspects"]] for r in results}
+    results = run_worker(plan.Job(tasks, operators=examples, dry_gpus=2))
+    details = {r.op: [s.finding.detail for s in r.suspects.values()] for r in results}
     assert details == {
         "allocates": ["allocates(<2×3 tensor on cuda:1>) allocates on cuda:0"],
         "returns": ["returns(<2×3 tensor on cuda:1>) returns a tensor on cuda:0"],

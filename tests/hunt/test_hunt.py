@@ -22,12 +22,12 @@ from bugbook.hunt.findings.page import findings_page
 from bugbook.hunt.findings.records import Coverage, Finding, Kind
 from bugbook.hunt.findings.refresh import refreshed
 from bugbook.hunt.findings.report import Findings, load_findings
-from bugbook.hunt.subjects import Subject, databases, samples
+from bugbook.hunt.subjects import Subject, samples
 from bugbook.hunt.subjects.false_alarms import FALSE_ALARMS
 from bugbook.hunt.sweep import plan, probing, sweeping
 from bugbook.hunt.sweep.handover import as_operator
 from bugbook.hunt.sweep.journal import Journal
-from bugbook.hunt.sweep.supervisor import supervise
+from bugbook.hunt.sweep.recovery import probe_in_forks
 from bugbook.hunt.sweep.sweeping import sweep
 from bugbook.verdict.outcome import Evidence
 
@@ -49,7 +49,7 @@ def test_the_command_reports_coverage_and_keeps_stdout_for_json(tmp_path, capsys
     result = json.loads(printed.out)
     assert "Probing" in printed.err
     assert (result["format"], result["findings"], result["torch"]) == (1, [], torch.__version__)
-    assert list(result["coverage"]) == list(plan.choose_detectors(None))
+    assert {"compile", "large-index"} == detectors.DETECTORS.keys() - result["coverage"].keys()
     dims, unwritten, devices = map(
         result["coverage"].get, ("negative-dim", "unwritten-output", "wrong-device")
     )
@@ -62,11 +62,12 @@ def test_the_command_reports_coverage_and_keeps_stdout_for_json(tmp_path, capsys
 
 
 @needs_opinfo
-def test_no_detector_compares_the_values_of_memory_that_is_uninitialised_by_design():
-    names = ["empty", "empty_like", "empty_strided", "new_empty", "resize_", "resize_as_"]
-    for subject in databases.subjects(names):
-        left = detectors.DETECTORS.keys() ^ subject.excluded.keys()
-        assert left == {"growth", "mutation", "wrong-device"}, subject.name
+def test_memory_that_is_uninitialised_by_design_is_no_finding():
+    names = ("empty", "empty_like", "empty_strided", "new_empty", "resize_", "resize_as_")
+    job = plan.Job(plan.tasks_for(plan.choose_detectors(None), "cpu", 0), names)
+    found = sweeping.hunt(job, workers=1)
+    assert (found, found.unconfirmed) == ([], [])
+    assert found.coverage["mutation"].exercised
 
 
 @needs_opinfo
@@ -120,10 +121,9 @@ def statuses(function, **settings):
         Subject(name, name, lambda f=f: [Call(f, (X,), {"dims": (0, 1)}, "f")])
         for name, f in (("planted", function), ("fine", torch.flip))
     ]
-    planted, fine = supervise(subjects, job)
-    assert ["negative-dim", "held", "", 3] in fine["endings"]
-    counts = {status: count for _, status, _, count in planted["endings"]}
-    return counts, [suspect["finding"]["cause"] for suspect in planted["suspects"]]
+    planted, fine = probe_in_forks(subjects, job)
+    assert fine.statuses == {"held": 3}
+    return planted.statuses, [suspect.finding.cause for suspect in planted.suspects.values()]
 
 
 def misbehaves(action):
@@ -157,7 +157,7 @@ def test_a_crash_between_cases_is_put_down_to_the_last_and_the_rest_still_run(mo
             if damaged:
                 os.abort()
 
-    monkeypatch.setattr("bugbook.hunt.sweep.supervisor.probe", probe)
+    monkeypatch.setattr("bugbook.hunt.sweep.recovery.probe", probe)
     counts, causes = statuses(misbehaves(lambda: damaged.append(True)))
     assert (counts["held"], counts["failed"], causes) == (3, 1, ["SIGABRT"])
 
@@ -177,8 +177,8 @@ def test_memory_that_a_large_case_has_not_given_back_stops_nothing():
         return [Call(torch.neg, (torch.tensor(1.0),), {}, "f")]
 
     job = plan.Job(plan.tasks_for(["large-index"], "cpu", 0), memory_bytes=2**27)
-    (result,) = supervise([Subject("f", "f", calls)], job)
-    assert [status for _, status, _, _ in result["endings"]] == ["does-not-apply"]
+    (result,) = probe_in_forks([Subject("f", "f", calls)], job)
+    assert list(result.statuses) == ["does-not-apply"]
 
 
 @pytest.mark.parametrize(("longest", "kind"), [(3, "invalid"), (1000, "valid")])
@@ -188,14 +188,14 @@ def test_a_large_input_is_invalid_if_a_small_one_crashes_too(monkeypatch, longes
 
     monkeypatch.setattr("bugbook.hunt.detectors.large_index.LIMIT", 2**17)
     subject = Subject("f", "f", lambda: [Call(scale, (X, X[0]), {}, "f")])
-    (result,) = supervise([subject], plan.Job(plan.tasks_for(["large-index"], "cpu", 0)))
-    assert [s["finding"]["kind"] for s in result["suspects"]] == [f"crash-on-{kind}-input"]
+    (result,) = probe_in_forks([subject], plan.Job(plan.tasks_for(["large-index"], "cpu", 0)))
+    assert [s.finding.kind for s in result.suspects.values()] == [f"crash-on-{kind}-input"]
 
 
 def fails_only_in_the_worker(x, dim):
     import sys
 
-    return x.cumsum(dim) + (dim < 0 and "bugbook.hunt.sweep.supervisor" in sys.modules)
+    return x.cumsum(dim) + (dim < 0 and "bugbook.hunt.sweep.recovery" in sys.modules)
 
 
 def test_an_interrupted_hunt_resumes_and_an_unconfirmed_failure_is_not_a_finding(
@@ -210,7 +210,7 @@ def test_an_interrupted_hunt_resumes_and_an_unconfirmed_failure_is_not_a_finding
 
     def add_then_interrupt(journal, entry):
         add(journal, entry)
-        added.append(entry.get("op"))
+        added.append(getattr(entry, "op", None))
         if len(added) == 1:
             raise KeyboardInterrupt
 
@@ -219,7 +219,7 @@ def test_an_interrupted_hunt_resumes_and_an_unconfirmed_failure_is_not_a_finding
         sweeping.hunt(job, workers=1, folder=tmp_path)
     (journal,) = tmp_path.iterdir()
     journal.write_bytes(journal.read_bytes() + b'\n{"op": "sec')  # as a kill might leave it
-    assert Journal(tmp_path, dataclasses.replace(job, seconds=1)).results == {}
+    assert Journal.of(dataclasses.replace(job, seconds=1), tmp_path).results == {}
 
     report = sweeping.hunt(job, workers=1, folder=tmp_path)
     assert added == ["first", "second", None]
@@ -260,7 +260,7 @@ def test_a_real_gpu_gets_screened_inputs_from_one_process_until_the_first_fault(
     assert [call[1:] for call in calls].index(["faults", "2", "0"]) == len(calls) - 1
     assert report.stopped.startswith("faults: RuntimeError: CUDA error: an illegal memory")
     assert (report, [finding.op for finding in report.unconfirmed]) == ([], ["faults"])
-    assert set(Journal(tmp_path, job).results) == {"before", "faults"}
+    assert set(Journal.of(job, tmp_path).results) == {"before", "faults"}
 
 
 def finding(op, kind, detail="it failed", evidence=Evidence.REAL):
@@ -337,13 +337,6 @@ def test_a_hunt_of_one_detector_replaces_only_its_part_of_the_stored_one():
     new.title = "3 operators"
     with pytest.raises(UsageError, match=f"a finished one of {old.title}"):
         refreshed(old, new)
-
-
-def test_a_detector_is_one_file(tmp_path):
-    path = tmp_path / "my_own.py"
-    path.write_text("import torch\nTRAITS = {'gpus': 1}\ndef cases(call, place, memory_bytes): ...")
-    assert detectors._read(path) == detectors.Detector("my-own", gpus=1)
-    assert all(callable(detector.cases) for detector in detectors.DETECTORS.values())
 
 
 def test_saving_removes_stale_repros_but_no_edit(tmp_path, capsys):

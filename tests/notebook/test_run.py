@@ -19,7 +19,6 @@ from bugbook.catalog import discovery
 from bugbook.cli import main
 from bugbook.core import host
 from bugbook.notebook import notebooks, refresh, results
-from bugbook.process.supervisor import Limits, run_process
 
 pytestmark = pytest.mark.slow
 
@@ -124,12 +123,6 @@ def test_a_kill_takes_the_kernels_children_too(tmp_path):
         wait_for(lambda: pid.exists() and pid.read_text())
         run.kill()
     wait_for(lambda: gone(pid))
-
-
-def test_waiting_for_a_turn_is_not_charged_to_a_notebook(tmp_path):
-    waiting = tmp_path / "waiting"
-    waiting.touch()
-    assert run_process(["sleep", "0.5"], Limits(seconds=0.1), waiting=waiting).exceeded is None
 
 
 def test_a_report_has_its_files_and_a_flood_of_output_is_cut_aloud(tmp_path, capsys):

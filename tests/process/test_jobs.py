@@ -16,8 +16,9 @@ from toy_torch import assert_gone, make_python, pids_in, wait_for
 from bugbook.catalog.targets import resolve
 from bugbook.core.errors import UsageError
 from bugbook.process import jobs
+from bugbook.process.command import run_process
 from bugbook.process.jobs import run_jobs
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.limits import Limits
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options, run_matrix
 

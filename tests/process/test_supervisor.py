@@ -2,12 +2,17 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from toy_torch import assert_gone, pids_in
 
 from bugbook.core.host import MIB
-from bugbook.process.supervisor import Finished, Limits, run_process
+from bugbook.process import channel
+from bugbook.process.command import run_process
+from bugbook.process.fork import Fork
+from bugbook.process.limits import Finished, Limits
 
 
 def run(code, limits=None, **options):
@@ -37,10 +42,56 @@ def test_env_adds_to_the_environment_and_cwd_is_used(tmp_path, monkeypatch):
     assert run(code, env={"ADDED": "b"}, cwd=tmp_path).stdout == f"a b {tmp_path.resolve()}\n"
 
 
-def test_on_stdout_sees_stdout_alone():
-    chunks = []
-    run("import os; os.write(1, b'seen'); os.write(2, b'not')", on_stdout=chunks.append)
-    assert b"".join(chunks) == b"seen"
+SEND = f"import sys, time; sys.path[0] = {str(Path(channel.__file__).parent)!r}; import channel\n"
+
+
+def test_messages_arrive_in_order_apart_from_the_output_and_any_broken_line():
+    heard = []
+    junk = "open(channel.PATH, 'a').write('[1]\\n{\"kind\": \"cut')"
+    code = f"{SEND}channel.send('a', n=1); print('out'); {junk}; channel.send('b')"
+    assert run(code, listen=heard.append).stdout == "out\n"
+    assert heard == [{"kind": "a", "n": 1}, {"kind": "b"}]
+
+
+def test_a_wait_has_a_limit_of_its_own():
+    waits = f"{SEND}channel.set_waiting(True); time.sleep(2.5)"
+    assert run(waits, Limits(seconds=2)).exceeded is None
+    assert run(waits, Limits(waiting_seconds=0.2)).exceeded == "time"
+
+
+def test_the_channel_is_removed_even_if_the_command_cannot_start(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert run("import os; print(os.environ['BUGBOOK_CHANNEL'])").stdout.startswith(str(tmp_path))
+    with pytest.raises(FileNotFoundError):
+        run_process(["/no/such/program"], Limits())
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("then", "limits", "code", "exceeded"),
+    [
+        (lambda: None, Limits(), 0, None),
+        (os.abort, Limits(), -signal.SIGABRT, None),
+        (lambda: 1 / 0, Limits(), 1, None),
+        (lambda: time.sleep(600), Limits(seconds=2), -signal.SIGKILL, "time"),
+        (
+            lambda: (bytearray(b"x") * 2**27, time.sleep(600)),
+            Limits(memory_bytes=64 * MIB),
+            -signal.SIGKILL,
+            "memory",
+        ),
+    ],
+)
+def test_a_fork_is_supervised_as_a_command_is(then, limits, code, exceeded):
+    def work():
+        yield {"kind": "first"}
+        then()
+
+    with Fork(work) as fork:
+        fork.set_limits(limits)
+        assert list(fork.messages()) == [{"kind": "first"}]
+        finished = fork.finish()
+    assert (finished.returncode, finished.exceeded) == (code, exceeded)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +126,7 @@ def test_a_descendant_in_its_own_session_is_killed(ending):
 def test_the_command_dies_with_a_parent_that_is_killed_outright(tmp_path):
     pids = tmp_path / "pids"
     code = (
-        "import sys; from bugbook.process.supervisor import Limits, run_process\n"
+        "import sys; from bugbook.process.command import Limits, run_process\n"
         "run_process(['sh', '-c', 'sleep 1; echo $$ > $0; exec sleep 600', sys.argv[1]], Limits())"
     )
     with subprocess.Popen([sys.executable, "-c", code, pids]) as parent:

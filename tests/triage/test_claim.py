@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bugbook.core.errors import UsageError
-from bugbook.process.supervisor import Finished, Limits
+from bugbook.process.limits import Finished, Limits
 from bugbook.verdict.judge import Run, judge
 
 for needed in ("markdown_it", "pyflakes"):

@@ -1,7 +1,7 @@
 import pytest
 
 from bugbook.catalog.records import Repro, Signature
-from bugbook.process.supervisor import Finished, Limits
+from bugbook.process.limits import Finished, Limits
 from bugbook.triage import signature
 from bugbook.verdict.judge import Run, judge
 from bugbook.verdict.outcome import Verdict

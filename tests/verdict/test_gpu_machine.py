@@ -27,12 +27,12 @@ from bugbook.core.errors import UsageError
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.sweep import plan, sweeping
 from bugbook.hunt.sweep.handover import as_operator
-from bugbook.hunt.sweep.launching import run_worker
+from bugbook.hunt.sweep.workers import run_worker
 from bugbook.kernels import route
 from bugbook.measure import probe
 from bugbook.notebook import notebooks, results
 from bugbook.process import gpus, stopping
-from bugbook.process.supervisor import OUTSIDE
+from bugbook.process.command import OUTSIDE
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options
 from bugbook.releases.matrix import plan as plan_matrix
@@ -160,8 +160,8 @@ def test_a_hunt_on_a_named_gpu_with_numba_installed(machine, tmp_path, monkeypat
 @pytest.mark.skipif(bool(drygpu.obstacle()), reason=str(drygpu.obstacle()))
 def test_what_a_whole_hunt_loads_leaves_the_driver_to_its_forks():
     job = plan.Job(plan.tasks_for(["wrong-device"], "cpu", 2), dry_gpus=2, shard=(0, 400))
-    _, first, *_ = run_worker(job)
-    assert "held" in {status for _, status, _, _ in first["endings"]}
+    first, *_ = run_worker(job)
+    assert first.statuses["held"]
 
 
 def test_a_bare_cuda_may_use_two_gpus():

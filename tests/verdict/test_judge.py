@@ -1,7 +1,7 @@
 import pytest
 
 from bugbook.catalog.records import Signature, Symptom
-from bugbook.process.supervisor import describe_exit
+from bugbook.process.limits import describe_exit
 from bugbook.verdict.judge import judge_error
 from bugbook.verdict.outcome import Verdict
 from bugbook.verdict.reasons import Reason

@@ -9,7 +9,7 @@ from toy_torch import assert_gone, imports_by, make_python
 
 from bugbook.catalog.records import Bundle, Repro, Symptom
 from bugbook.core.host import MIB
-from bugbook.process import checks, child
+from bugbook.process import channel, checks, child, script_runner
 from bugbook.verdict import interpreter
 from bugbook.verdict.outcome import Verdict
 from bugbook.verdict.reasons import Reason
@@ -196,7 +196,7 @@ def test_which_scripts_can_share_an_import(source, safe):
     assert Runner().can_fork(Repro(source)) is safe
 
 
-@pytest.mark.parametrize("module", [child, checks])
+@pytest.mark.parametrize("module", [channel, checks, child, script_runner])
 def test_the_child_parses_on_python_3_7(module):
     source = Path(module.__file__).read_text()
     assert ast.parse(source, feature_version=(3, 7)).body

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from bugbook.core import host
 from bugbook.core.errors import UsageError
-from bugbook.process.supervisor import OUTSIDE
+from bugbook.process.command import OUTSIDE
 
 MAX_GPUS = 16  # as in dry.h
 GIB = 2**30

@@ -14,7 +14,8 @@ from bugbook.gpu import steps
 from bugbook.gpu.progress import ARCHIVE, Ending, Progress
 from bugbook.gpu.steps import Step
 from bugbook.measure import probe
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.command import run_process
+from bugbook.process.limits import Limits
 
 STEP_SECONDS = 460.0
 PACKING_SECONDS = 3.0  # kept back from --minutes, to stop a step and write the archive

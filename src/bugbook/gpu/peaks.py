@@ -13,7 +13,8 @@ from bugbook.core.errors import exit_status
 from bugbook.measure import units
 from bugbook.measure.machine import Machine
 from bugbook.measure.memory import without_values
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.command import run_process
+from bugbook.process.limits import Limits
 
 
 def _mlp() -> nn.Module:

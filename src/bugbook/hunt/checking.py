@@ -1,10 +1,8 @@
 """Apply the detectors to a user's own operators, each from an example call."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
-
-import torch
 
 from bugbook.core.errors import UsageError
 from bugbook.hunt.cases import Kind
@@ -14,11 +12,10 @@ from bugbook.hunt.findings.records import Finding
 from bugbook.hunt.findings.report import Findings
 from bugbook.hunt.subjects.examples import Example, example_of
 from bugbook.hunt.subjects.targets import examples_in
-from bugbook.hunt.sweep import plan, sweeping
-from bugbook.hunt.sweep.dispatch import NO_GRADIENTS, Run, example_error, first_fault, probe
-from bugbook.hunt.sweep.journal import Journal
-from bugbook.hunt.sweep.launching import Retrial
-from bugbook.hunt.sweep.plan import Job
+from bugbook.hunt.sweep import plan
+from bugbook.hunt.sweep.examples import NO_GRADIENTS, example_error, probe_examples
+from bugbook.hunt.sweep.sweeping import find
+from bugbook.hunt.sweep.workers import Results, Workers
 from bugbook.verdict.outcome import Evidence
 
 
@@ -31,10 +28,12 @@ def check(
     """
     chosen = plan.choose_detectors(detectors)
     example = example_of(fn, args, kwargs)
-    runs = probe([example], chosen)
-    if (error := example_error(runs[example])) is not None:
+    findings = _check([example], chosen)
+    for failing in findings.failing_examples:
+        error = failing.removeprefix(f"{example.name}: ")
         raise UsageError(f"the example call of {example.name} fails as it is: {error}")
-    return _with_exact_values(_report(example.name, chosen, runs), [example])
+    findings.title = example.name
+    return _with_exact_values(findings, [example])
 
 
 def assert_clean(
@@ -42,85 +41,75 @@ def assert_clean(
 ) -> None:
     """`check` for a test. It fails on any finding, and on what could not be checked."""
     __tracebackhide__ = True
-    report = check(fn, *args, detectors=detectors, **kwargs)
-    if report.why_it_fails():
-        raise AssertionError(report.to_text(repros=True))
-    for detector, coverage in report.coverage.items():
+    findings = check(fn, *args, detectors=detectors, **kwargs)
+    if findings.why_it_fails():
+        raise AssertionError(findings.to_text(repros=True))
+    for detector, coverage in findings.coverage.items():
         gradients = [why for why in coverage.why_cases_could_not_run if NO_GRADIENTS in why]
         for reason in (*coverage.why_could_not_run, *gradients):
-            warnings.warn(f"{detector} could not run on {report.title}: {reason}", stacklevel=2)
-    for finding in report.unconfirmed:
+            warnings.warn(f"{detector} could not run on {findings.title}: {reason}", stacklevel=2)
+    for finding in findings.unconfirmed:
         warnings.warn(f"seen once, but not in a fresh process: {finding.detail}", stacklevel=2)
 
 
 def check_targets(
     targets: Sequence[str], detectors: Sequence[str], known: Sequence[Finding] = ()
 ) -> Findings:
-    """A failure that is `known` has been confirmed before, so its script is not run again."""
+    """Check the examples in files or modules. A `known` finding's script is not run again."""
     examples = examples_in(targets)
-    count = len({example.name for example in examples})
-    title = f"{count} operator{'s' * (count != 1)}"
-    return _with_exact_values(
-        _report(title, detectors, probe(examples, detectors), known), examples
-    )
+    return _with_exact_values(_check(examples, detectors, known), examples)
 
 
-def _with_exact_values(report: Findings, examples: Sequence[Example]) -> Findings:
+def _with_exact_values(findings: Findings, examples: Sequence[Example]) -> Findings:
     """A repro draws a long tensor at random. If it then passes, try one with the true values."""
-    doubts = {(f.op, f.detector, f.cause) for f in not_in(report.unconfirmed, report)}
+    doubts = {(f.op, f.detector, f.cause) for f in not_in(findings.unconfirmed, findings)}
     again = [
         example
         for example in examples
         if any(op == example.name for op, _, _ in doubts)
         and any(tensor.numel() > exact_floats.get() for tensor in example.call.tensors)
     ]
-    if report.stopped or not again:
-        return report
+    if findings.stopped or not again:
+        return findings
     detectors = sorted({detector for _, detector, _ in doubts})
-    second = _report(report.title, detectors, probe(again, detectors, exact=True), report)
-    report += [found for found in second if (found.op, found.detector, found.cause) in doubts]
-    report.sort(key=lambda found: found.rank)
-    report.unconfirmed, report.stopped = not_in(report.unconfirmed, report), second.stopped
-    return report
+    second = _check(again, detectors, findings, exact=True)
+    findings += [found for found in second if (found.op, found.detector, found.cause) in doubts]
+    findings.sort(key=lambda found: found.rank)
+    findings.unconfirmed, findings.stopped = not_in(findings.unconfirmed, findings), second.stopped
+    return findings
 
 
-def _report(
-    title: str,
+def _check(
+    examples: Sequence[Example],
     detectors: Sequence[str],
-    runs: Mapping[Example, list[Run]],
     known: Sequence[Finding] = (),
+    exact: bool = False,
 ) -> Findings:
-    journal = Journal(None, Job(()))
-    retrials: dict[str, Retrial] = {}
-    endings: dict[str, list[Any]] = {}
-    failing = []
-    for example, its_runs in runs.items():
-        if error := example_error(its_runs):
-            failing.append(f"{example.name}: {error}")
-        for job, result in its_runs:
-            endings.setdefault(example.name, []).extend(result["endings"])
-            for key, retrial in sweeping.retrials_of(job or Job(()), [result]).items():
-                if retrials.setdefault(key, retrial) is retrial and job is None:
-                    journal.add({"suspect": key, "confirmed": key in result.get("seen_twice", ())})
-    for name, its_endings in endings.items():
-        journal.add({"op": name, "endings": its_endings})
-    retrials = _distinct(retrials)
-    for key, retrial in retrials.items():
-        if not not_in([retrial.finding], known):
-            journal.add({"suspect": key, "confirmed": True})
-    stopped = first_fault(runs) or sweeping.confirm(
-        retrials, journal, plan.default_workers(detectors)
-    )
-    report = sweeping.assemble(title, str(torch.__version__), detectors, journal, retrials, stopped)
-    report.failing_examples = failing
-    return report
+    failing: list[str] = []
+
+    def probe() -> Results:
+        results: Results = []
+        for example, its_results in probe_examples(examples, detectors, exact).items():
+            if error := example_error(its_results):
+                failing.append(f"{example.name}: {error}")
+            results += its_results
+        _keep_one_suspect_a_fault(results, known)
+        return results
+
+    findings = find(probe, detectors, Workers(plan.default_workers(detectors)))
+    findings.failing_examples = failing
+    return findings
 
 
-def _distinct(retrials: Mapping[str, Retrial]) -> dict[str, Retrial]:
-    """One for each fault. The CPU is better evidence, and several detectors may meet one error."""
-    first: dict[object, str] = {}
-    for key in sorted(retrials, key=lambda key: retrials[key].finding.evidence != Evidence.REAL):
-        found = retrials[key].finding
+def _keep_one_suspect_a_fault(results: Results, known: Sequence[Finding]) -> None:
+    """The CPU is better evidence, and several detectors may meet one error."""
+    suspects = [(result, suspect) for _, result in results for suspect in result.suspects.values()]
+    seen: set[object] = set()
+    for result, suspect in sorted(suspects, key=lambda s: s[1].finding.evidence != Evidence.REAL):
+        found = suspect.finding
         detector = None if found.kind == Kind.ERROR_ON_VALID else found.detector
-        first.setdefault((found.op, detector, found.cause), key)
-    return {key: retrials[key] for key in first.values()}
+        if (found.op, detector, found.cause) in seen:
+            del result.suspects[suspect.key]
+        elif not not_in([found], known):
+            suspect.confirmed = True
+        seen.add((found.op, detector, found.cause))

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Mapping
 
 from bugbook.core.errors import UsageError
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.command import run_process
+from bugbook.process.limits import Limits
 
 _PROBE = """
 import sys

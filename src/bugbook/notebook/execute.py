@@ -21,8 +21,9 @@ from bugbook.catalog.records import Bundle
 from bugbook.core.errors import UsageError
 from bugbook.notebook import notebooks, results
 from bugbook.notebook.results import RunResult
+from bugbook.process.command import run_process
 from bugbook.process.gpus import lease
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,7 @@ def _execute(
             limits,
             env=_environment(folder / "work") | env,
             cwd=work,
-            waiting=folder / "waiting",
-            on_stdout=lambda chunk: progress.update(chunk.count(b"\n")),
+            listen=lambda message: progress.update(),
         )
         with suppress(UsageError):  # stopped before it wrote, or while it did
             notebook = notebooks.read(folder / "out.ipynb")

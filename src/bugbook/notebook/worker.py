@@ -1,4 +1,4 @@
-"""Execute one notebook with papermill, and print a line as each cell starts.
+"""Execute one notebook with papermill, and send a message as each cell starts.
 
 python -m bugbook.notebook.worker FOLDER PARAMETERS_AS_JSON
 
@@ -20,25 +20,25 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 from bugbook.notebook import notebooks
+from bugbook.process import channel
 
 
 class TimingLock:
     """Lets a cell have the machine to itself, among all the workers on it."""
 
-    def __init__(self, waiting: Path) -> None:
-        self._waiting = waiting  # while it exists, the notebook's time limit does not run
+    def __init__(self) -> None:
         self._machine, self._queue = (
             Path(tempfile.gettempdir(), f"bugbook-{os.getuid()}-{name}.lock").open("a")  # noqa: SIM115
             for name in ("machine", "queue")
         )
 
     def take(self, *, alone: bool) -> None:
-        self._waiting.touch()
+        channel.set_waiting(True)
         fcntl.flock(self._machine, fcntl.LOCK_UN)
         fcntl.flock(self._queue, fcntl.LOCK_EX)  # or the others' cells could overtake for ever
         fcntl.flock(self._machine, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         fcntl.flock(self._queue, fcntl.LOCK_UN)
-        self._waiting.unlink()
+        channel.set_waiting(False)
 
 
 def main(folder: str, parameters: str) -> None:
@@ -50,11 +50,11 @@ def main(folder: str, parameters: str) -> None:
         ip=".kernel",  # relative, because a socket's path may be only about 100 bytes long
         connection_file=".kernel.json",
     )
-    turns = TimingLock(Path(folder, "waiting"))
+    turns = TimingLock()
 
     def before_cell(cell: NotebookNode, cell_index: int) -> None:
         turns.take(alone="timing" in cell.metadata.get("tags", ()))
-        print(flush=True)
+        channel.send("cell")
 
     turns.take(alone=False)
     try:

@@ -1,6 +1,6 @@
 """Record which of a script's checks ran and how they ended, in all its threads and processes.
 
-Each event is a line of JSON in one log. Its `kind` is one of these:
+Each event is a message on the channel. Its `kind` is one of these:
 
     passed    a check ran and passed
     failed    an error ended a test, a thread or a process
@@ -53,9 +53,9 @@ def note(kind: str, **facts: Any) -> None:
     event = dict(facts, kind=kind)
     if event not in _recent[-1:] and sum(e["kind"] == kind for e in _recent) < _MOST_EVENTS:
         _recent.append(event)
-        # One appended write, so that threads and processes cannot mix their lines.
+        # As channel.send does. A spawned process loads this file alone, so cannot import that.
         with suppress(OSError), open(_log, "ab", 0) as file:  # noqa: PTH123
-            file.write(json.dumps(event).encode() + b"\n")
+            file.write(f"\n{json.dumps(event)}\n".encode())
 
 
 def note_error(kind: str, error: BaseException | None) -> None:
@@ -326,7 +326,7 @@ def _watch_spawning(module: Any) -> None:
 
 
 def watch(log: str, folder: str) -> None:
-    """From now on, record in `log` what the code under `folder` checks."""
+    """From now on, write to the channel at `log` what the code under `folder` checks."""
     global _log, _folder
     _log, _folder = log, os.path.join(folder, "")  # noqa: PTH118
     offer("passed", lambda: note("passed"))

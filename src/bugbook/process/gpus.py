@@ -15,7 +15,8 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from bugbook.process import stopping
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.command import run_process
+from bugbook.process.limits import Limits
 
 _POLL_SECONDS = 0.05
 # How many leases a process is inside. A job's own jobs share its GPUs, and must not wait for it.

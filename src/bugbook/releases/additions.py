@@ -13,7 +13,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from bugbook.catalog.targets import digest
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.command import run_process
+from bugbook.process.limits import Limits
 from bugbook.releases import cache, environments, recipe
 from bugbook.releases.cache import Environment
 from bugbook.releases.environments import Unavailable

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.command import run_process
+from bugbook.process.limits import Limits
 from bugbook.releases import cache
 from bugbook.releases.cache import Environment
 from bugbook.releases.result import CONDA, PYPI
@@ -112,18 +113,14 @@ def as_helper(work: Callable[[], object]) -> None:
 def run_helper(module: str, *arguments: str, seconds: float) -> None:
     """Network work goes to a child process, which an interrupt can stop at any point.
 
-    The child prints its progress, and its last line of stderr is its reason for failing.
+    The child sends its progress, and its last line of stderr is its reason for failing.
     """
     limits = Limits(seconds=seconds)
-
-    def relay(chunk: bytes) -> None:
-        if text := chunk.decode(errors="replace").strip():
-            say(text)
 
     finished = run_process(
         [sys.executable, "-Pu", "-m", f"bugbook.releases.{module}", *arguments],
         limits,
-        on_stdout=relay,
+        listen=lambda message: say(message["text"]),
     )
     if finished.exceeded:
         raise Unavailable(f"the download was {limits.describe(finished.exceeded)}")

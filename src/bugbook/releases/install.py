@@ -11,7 +11,8 @@ from pathlib import Path
 from rattler import RepoDataRecord
 from rattler.exceptions import SolverError
 
-from bugbook.process.supervisor import describe_exit
+from bugbook.process import channel
+from bugbook.process.limits import describe_exit
 from bugbook.releases import cache, conda, recipe, wheels
 from bugbook.releases.environments import Lacking, Unavailable, as_helper
 from bugbook.releases.result import CONDA, PYPI
@@ -74,7 +75,9 @@ def _from_pypi(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
             continue
         _install_conda(release, records, prefix, PYPI, wheel_bytes=size)
         wheels.install(
-            requirements, prefix / "bin" / "python", lambda line: print(f"torch {release}: {line}")
+            requirements,
+            prefix / "bin" / "python",
+            lambda line: channel.send("progress", text=f"torch {release}: {line}"),
         )
         return f"wheel for Python {python}", records
     oldest = recipe.dotted(recipe.OLDEST_PYTHON)
@@ -92,7 +95,9 @@ def _install_conda(
     _announce(release, size, source, "at least" if wheel_bytes is None else "about")
 
     def show(done: int) -> None:
-        print(f"torch {release}: {cache.readable(done)} of {cache.readable(size)}")
+        channel.send(
+            "progress", text=f"torch {release}: {cache.readable(done)} of {cache.readable(size)}"
+        )
 
     conda.install(records, prefix, show)
 
@@ -106,7 +111,10 @@ def _announce(release: str, size: int, source: str, roughly: str) -> None:
         raise Unavailable(f"{takes}, and the cache's limit is {limit} ({cache.LIMIT_VARIABLE})")
     if needed > (free := shutil.disk_usage(cache.root()).free):
         raise Unavailable(f"{takes}, and the cache's disk has {cache.readable(free)} free")
-    print(f"torch {release}: downloading {roughly} {cache.readable(size)} from {source}")
+    channel.send(
+        "progress",
+        text=f"torch {release}: downloading {roughly} {cache.readable(size)} from {source}",
+    )
 
 
 def _check_import(python: Path, release: str, source: str) -> None:

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from bugbook.process import channel
 from bugbook.releases import cache
 from bugbook.releases.versions import order
 
@@ -71,7 +72,7 @@ def add(
     # A version that was asked for comes from the index, and not from a checkout of that number.
     there = {f"{name}=={version}" for name, version in present.items()} - set(requirements)
     if missing := [pin for pin in needed if pin not in there]:
-        print(f"Installing {', '.join(missing)}")
+        channel.send("progress", text=f"Installing {', '.join(missing)}")
         install(["--no-deps", "--target", str(target), *missing], python, print)
     names = {canonicalize_name(Requirement(text).name) for text in requirements}
     return [pin.partition(" @ ")[0] for pin in needed if Requirement(pin).name in names]

@@ -11,7 +11,8 @@ from bugbook.catalog.targets import Target
 from bugbook.core import markup, privacy
 from bugbook.core.errors import UsageError
 from bugbook.core.markup import trim
-from bugbook.process.supervisor import Limits, run_process
+from bugbook.process.command import run_process
+from bugbook.process.limits import Limits
 from bugbook.releases import history
 from bugbook.releases.summary import group_by_output, spans
 from bugbook.triage import completing

@@ -1,14 +1,11 @@
-"""The runner's end of child.py: start it, hand it a repro, and gather how that ended."""
+"""Hand repros to a fork server under one Python, and gather what is needed to judge each."""
 
-import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,8 +15,10 @@ from bugbook.core import host
 from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
 from bugbook.drygpu.record import read_record
-from bugbook.process import child, sandbox
-from bugbook.process.supervisor import Clock, Finished, Limits, plain_environment, start
+from bugbook.process.checks import SCRIPT
+from bugbook.process.limits import Limits
+from bugbook.process.server import ForkServer
+from bugbook.process.supervisor import Message
 from bugbook.verdict.judge import Run, judge
 from bugbook.verdict.outcome import Outcome, Usage
 from bugbook.verdict.reasons import Reason
@@ -60,43 +59,38 @@ class Interpreter(ExitStack):
         scratch = tempfile.TemporaryDirectory(prefix="bugbook-", ignore_cleanup_errors=True)
         self._scratch = Path(self.enter_context(scratch)).resolve()
         self._dry_log = self._scratch / "dry.log" if dry else None
-        python = python or Path(sys.executable)
-        command = [str(python), child.__file__, *["--import-once"] * import_once]
         # Spinning OpenMP threads make a busy machine hundreds of times slower.
         env = {"OMP_WAIT_POLICY": os.getenv("OMP_WAIT_POLICY", "PASSIVE"), **env, **_ENV}
         if self._dry_log:
             self._dry_log.touch()
             env |= {"BUGBOOK_DRY_LOG": str(self._dry_log), "BUGBOOK_DRY_JUDGED": "1"}
-        if confined:
-            variables = sandbox.environment(plain_environment(), env)
-            command, env = sandbox.command(python, self._scratch, variables) + command, {}
-        started = start(command, env=env, stdin=subprocess.PIPE, inherit=not confined)
-        self._family = self.enter_context(started)
+        preload = ["torch"] if import_once else []
+        server = ForkServer(
+            env, python=python, preload=preload, confined_to=self._scratch if confined else None
+        )
+        self._server = self.enter_context(server)
 
     @property
     def dead(self) -> bool:
-        return self._family.killed
+        return self._server.poll() is not None
 
     def run(self, repro: Repro, memory_bytes: int) -> Outcome:
-        limits = Limits(repro.seconds, memory_bytes)
+        limits = Limits(repro.seconds, memory_bytes, waiting_seconds=IMPORT_SECONDS)
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
             (folder / "tmp").mkdir()
             work = repro.bundle.unpack(folder / "work")
-            (work / child.SCRIPT).write_text(repro.source, encoding="utf-8")
-            finished = self._wait_for(folder, work, repro, limits)
-            status = _read(folder / "status.json")
-            if status and not finished.exceeded:
-                finished = replace(finished, returncode=status["code"])
-            reports = [_read(folder / f"report-{rank}.json") for rank in range(repro.ranks)]
-            events = _lines(folder / "checks.log")
+            (work / SCRIPT).write_text(repro.source, encoding="utf-8")
+            messages = list(self._server.request(self._request(repro, folder, work), limits))
+            finished, status = self._server.finish_request(), self._server.exit or {}
             obstacle = Reason.DISK_FULL if shutil.disk_usage(folder).free < MIB else None
         if _READS_PAGE_COUNTS.search(repro.source) and not host.counts_shared_pages():
             obstacle = Reason.NO_PAGE_COUNTS
         record = read_record(_text(self._dry_log)) if self._dry_log else None
-        report = _deciding(reports, status)
-        run = Run(finished, report, events, record, obstacle)
-        outcome = replace(judge(run, limits, repro), usage=_usage(report, status))
+        progress = _deciding_rank(_progress_by_rank(messages, repro.ranks), status)
+        events = [message for message in messages if message["kind"] != "progress"]
+        run = Run(finished, progress, events, record, obstacle)
+        outcome = replace(judge(run, limits, repro), usage=_usage(progress, status))
         return outcome.with_text(
             lambda text: (
                 text.replace(f"{work}/", "")
@@ -105,60 +99,45 @@ class Interpreter(ExitStack):
             )
         )
 
-    def _wait_for(self, folder: Path, work: Path, repro: Repro, limits: Limits) -> Finished:
-        family, request = self._family, {"ranks": repro.ranks, "replaces": dict(repro.replaces)}
+    def _request(self, repro: Repro, folder: Path, work: Path) -> dict[str, Any]:
         may_crash = Symptom.SIGNAL in (repro.signature.symptoms or Symptom)
-        request |= {"folder": str(folder), "work": str(work)}
-        request["may_crash"] = may_crash or not self._import_once
-        (folder / "waiting").touch()
-        clock = Clock(limits.seconds, folder / "waiting", IMPORT_SECONDS)
-        try:
-            assert family.root.stdin
-            with suppress(BrokenPipeError):  # it has died already, and its output says why
-                family.root.stdin.write(f"{json.dumps(request)}\n".encode())
-            exceeded = family.watch(limits, clock.overdue, done=(folder / "status.json").exists)
-        except BaseException:
-            family.kill()  # before its folder goes
-            raise
-        if exceeded or len(family.tree()) != 1 + sandbox.PROCESSES * self.confined:
-            family.kill()
-        finished = family.collect(limits, exceeded)
-        if finished.exceeded:
-            family.kill()
-        return finished
+        return {
+            "folder": str(folder),
+            "work": str(work),
+            "ranks": repro.ranks,
+            "replaces": dict(repro.replaces),
+            "preloaded": self._import_once,
+            "may_crash": may_crash or not self._import_once,  # at its exit
+        }
 
 
 def _text(path: Path) -> str:
-    """A script can write here, so a link must not lead us to read for it."""
+    """Read a file that a script can write, unless it has put a link there."""
     is_plain = path.is_file() and path.resolve() == path
     return path.read_text(errors="replace") if is_plain else ""
 
 
-def _lines(path: Path) -> list[dict[str, Any]]:
-    found = []
-    for line in _text(path).splitlines():
-        with suppress(ValueError):  # cut short by the end of its process
-            found.append(json.loads(line))
-    return found
+def _progress_by_rank(messages: list[Message], ranks: int) -> list[dict[str, Any]]:
+    progress: list[dict[str, Any]] = [{} for _ in range(ranks)]
+    for message in messages:
+        if message["kind"] == "progress":
+            progress[message["rank"]].update(message)
+    return progress
 
 
-def _read(path: Path) -> dict[str, Any]:
-    return next(iter(_lines(path)), {})
-
-
-def _deciding(reports: list[dict[str, Any]], status: Mapping[str, Any]) -> dict[str, Any]:
-    """The report of the rank that failed first. The others fail for having lost it."""
-    ended = reports[int(status.get("rank", 0))]
-    raised = [report for report in reports if "error" in report]
+def _deciding_rank(ranks: list[dict[str, Any]], status: Message) -> dict[str, Any]:
+    """The progress of the rank that failed first. The others fail for having lost it."""
+    ended = ranks[int(status.get("rank", 0))]
+    raised = [progress for progress in ranks if "error" in progress]
     if status.get("code", 0) < 0 or not raised:
         return ended
-    return min(raised, key=lambda report: report["ended"]["time"])
+    return min(raised, key=lambda progress: progress["ended"]["time"])
 
 
-def _usage(report: Mapping[str, Any], status: Mapping[str, Any]) -> Usage | None:
-    if "imported" not in report or not status:
+def _usage(progress: Mapping[str, Any], status: Mapping[str, Any]) -> Usage | None:
+    if "imported" not in progress or not status:
         return None
-    began, imported, ended = report["began"], report["imported"], report.get("ended", status)
+    began, imported, ended = progress["began"], progress["imported"], progress.get("ended", status)
     return Usage(
         import_seconds=imported["time"] - began["time"],
         import_bytes=imported["peak"],
@@ -166,5 +145,5 @@ def _usage(report: Mapping[str, Any], status: Mapping[str, Any]) -> Usage | None
         peak_bytes=max(ended["peak"], imported["peak"]),
         gpu_bytes=ended.get("gpu"),
         # torch.compile starts CUDA even for work on the CPU, but then allocates nothing there.
-        used_gpu=bool(ended["gpu"] if "ended" in report else report.get("started_cuda")),
+        used_gpu=bool(ended["gpu"] if "ended" in progress else progress.get("started_cuda")),
     )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from bugbook.catalog.records import ANY_BUT_A_HANG, WRONG_VALUE, Repro, Signature, Symptom
 from bugbook.drygpu.record import Record
-from bugbook.process.supervisor import Finished, Limit, Limits, describe_exit
+from bugbook.process.limits import Finished, Limit, Limits, describe_exit
 from bugbook.verdict import obstacles, printed
 from bugbook.verdict.dry_rules import reconsider
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict

@@ -8,8 +8,8 @@ from functools import partial
 from bugbook.core.errors import UsageError
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.subjects import Subject, modules, opinfo, optimizers
+from bugbook.hunt.subjects.cuda_driver import driver_untouched
 from bugbook.hunt.subjects.false_alarms import FALSE_ALARMS
-from bugbook.verdict.fork import driver_untouched
 
 
 def subjects(names: Sequence[str]) -> list[Subject]:

@@ -2,42 +2,48 @@
 
 import hashlib
 import importlib.metadata
-import json
 import sys
 import threading
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
+import msgspec
+
+from bugbook.hunt.sweep.messages import OperatorResult, Rerun
 from bugbook.hunt.sweep.plan import Job
+from bugbook.process import channel
 
 
 class Journal:
-    """Each operator's result, and each suspect's second trial. With no folder, it is not kept."""
+    """Each operator's result, and each suspect's rerun. With no path, nothing is kept."""
 
-    def __init__(self, folder: Path | None, job: Job) -> None:
-        self.results: dict[str, dict[str, Any]] = {}
-        self.confirmed: dict[str, bool] = {}
-        self._lock = threading.Lock()
-        self._path = folder and folder / f"unfinished-{_fingerprint(job)}.jsonl"
-        if self._path and self._path.exists():
-            for line in self._path.read_bytes().splitlines():
-                with suppress(ValueError, KeyError, TypeError):  # a line cut short is done again
-                    self._remember(json.loads(line))
+    def __init__(self, path: Path | None = None) -> None:
+        self.results: dict[str, OperatorResult] = {}
+        self._path, self._lock = path, threading.Lock()
+        if path and path.exists():
+            with path.open("rb") as file:
+                entries = list(channel.Reader(file.fileno()).new_messages())
+            self._restore(msgspec.convert(entries, list[OperatorResult | Rerun]))
 
-    def add(self, entry: dict[str, Any]) -> None:
+    @classmethod
+    def of(cls, job: Job, folder: Path) -> Self:
+        return cls(folder / f"unfinished-{_fingerprint(job)}.jsonl")
+
+    def add(self, entry: OperatorResult | Rerun) -> None:
         with self._lock:
-            self._remember(entry)
+            if isinstance(entry, OperatorResult):
+                self.results[entry.op] = entry
             if self._path:
-                with self._path.open("a", encoding="utf-8") as file:
-                    file.write("\n" + json.dumps({"format": 1, **entry}))
+                with self._path.open("ab") as file:
+                    file.write(channel.encode(entry.to_json()))
 
-    def _remember(self, entry: dict[str, Any]) -> None:
-        if "op" in entry:
-            self.results[entry["op"]] = entry
-        else:
-            self.confirmed[entry["suspect"]] = entry["confirmed"]
+    def _restore(self, entries: list[OperatorResult | Rerun]) -> None:
+        self.results = {one.op: one for one in entries if isinstance(one, OperatorResult)}
+        confirmed = {one.key: one.confirmed for one in entries if isinstance(one, Rerun)}
+        for result in self.results.values():
+            for key, suspect in result.suspects.items():
+                suspect.confirmed = confirmed.get(key)
 
     def discard(self) -> None:
         if self._path:
@@ -45,7 +51,7 @@ class Journal:
 
 
 def _fingerprint(job: Job) -> str:
-    """Differs when the request, torch or this code does: another hunt's results are never used."""
+    """Hash the request, torch's version and this code, so that no other hunt's results are used."""
     request = replace(job, large_bytes=0)  # the default follows the free memory
     digest = hashlib.sha256(repr((request, sys.executable)).encode())
     digest.update(importlib.metadata.version("torch").encode())

@@ -12,9 +12,9 @@ from bugbook.core.host import MIB
 from bugbook.core.requirements import require_recent_torch
 from bugbook.hunt.cases import CPU, DRY
 from bugbook.hunt.detectors import DETECTORS
-from bugbook.process.supervisor import Limits
+from bugbook.process.limits import Limits
 
-WARM_SECONDS = 120  # for which an idle worker may be given another job
+OUTPUT_BYTES = 256 * MIB  # that an operator may print, over all its cases
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Job:
     def limits(self, detector: str) -> Limits:
         large, slow = DETECTORS[detector].large, DETECTORS[detector].slow
         seconds = self.seconds * (30 if large or slow else 1)
-        return Limits(seconds, self.large_bytes if large else self.memory_bytes)
+        return Limits(seconds, self.large_bytes if large else self.memory_bytes, OUTPUT_BYTES)
 
     @property
     def on_real_gpu(self) -> bool:

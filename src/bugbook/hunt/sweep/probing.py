@@ -4,7 +4,7 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -19,10 +19,19 @@ from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, ExampleFails,
 from bugbook.hunt.cases.literals import NoSource
 from bugbook.hunt.cases.whereabouts import whereabouts
 from bugbook.hunt.detectors import DETECTORS
-from bugbook.hunt.findings.records import OWN_ERROR, Finding, Kind
+from bugbook.hunt.findings.records import Finding, Kind
 from bugbook.hunt.subjects import Subject
+from bugbook.hunt.sweep.messages import (
+    CaseBegan,
+    CaseEnded,
+    Ending,
+    ForkMessage,
+    Status,
+    Suspect,
+    Unloadable,
+    could_not_run,
+)
 from bugbook.hunt.sweep.plan import Job, Task
-from bugbook.verdict.fork import Message
 from bugbook.verdict.obstacles import broken_gpu
 from bugbook.verdict.outcome import Evidence
 
@@ -41,32 +50,32 @@ class Death:
     twice: bool = False  # it died again while the case was being ranked
 
 
-def probe(subject: Subject, job: Job, death: Death | None) -> Iterator[Message]:
+def probe(subject: Subject, job: Job, death: Death | None) -> Iterator[ForkMessage]:
     """Announce each case, then say how it ended. After a death, go on from that case."""
     warnings.simplefilter("ignore")
     try:
         calls = _load(subject, job)
     except Exception as error:
         reason = str(error) if isinstance(error, CannotRun) else errors.headline(error)
-        yield {"unloadable": _gpu_trouble(str(error)) or reason}
+        yield Unloadable(_gpu_trouble(str(error)) or reason)
         return
     given_up = death.given_up if death else {}
     for number, (index, case) in enumerate(_cases(subject, calls, job)):
         task = job.tasks[index]
         if death and (number < death.case or (number == death.case and not death.symptom)):
             continue
-        yield {"begin": number, "task": index}
-        if isinstance(case, dict):
+        yield CaseBegan(number, index)
+        if isinstance(case, Ending):
             ending = case
         elif death and number == death.case:
             ending = _after_death(subject, task, case, death)
         elif obstacle := task.obstacle or given_up.get(index):
-            ending = _could_not_run(obstacle)
+            ending = could_not_run(obstacle)
         elif job.gradient_obstacle and case.call.backward:
-            ending = _could_not_run(job.gradient_obstacle)
+            ending = could_not_run(job.gradient_obstacle)
         else:
             ending = _run(subject, task, case)
-        yield {"task": index, **ending}
+        yield CaseEnded(index, ending)
 
 
 def _load(subject: Subject, job: Job) -> Sequence[Call]:
@@ -80,10 +89,10 @@ def _load(subject: Subject, job: Job) -> Sequence[Call]:
 
 def _cases(
     subject: Subject, calls: Sequence[Call], job: Job
-) -> Iterator[tuple[int, Case | Message]]:
+) -> Iterator[tuple[int, Case | Ending]]:
     for index, task in enumerate(job.tasks):
         if reason := subject.excluded.get(task.detector):
-            yield index, {"status": "excluded", "reason": reason}
+            yield index, Ending(Status.EXCLUDED, reason)
             continue
         detector = DETECTORS[task.detector]
         examples = detector.examples or len(calls)
@@ -92,61 +101,59 @@ def _cases(
                 cases = detector.cases(call, task.place, job.large_bytes)
                 yield from ((index, case) for case in islice(cases, _CASES_PER_EXAMPLE))
                 if next(cases, None):
-                    yield index, _could_not_run(f"only {_CASES_PER_EXAMPLE} cases are tried")
+                    yield index, could_not_run(f"only {_CASES_PER_EXAMPLE} cases are tried")
                 if not (examples := examples - 1):
                     break
             except DoesNotApply as reason:
-                yield index, {"status": "does-not-apply", "reason": str(reason)}
+                yield index, Ending(Status.DOES_NOT_APPLY, str(reason))
             except CannotRun as reason:
-                yield index, _could_not_run(str(reason))
+                yield index, could_not_run(str(reason))
             except Exception as error:
                 yield index, _own_error(error)
 
 
-def _could_not_run(reason: str) -> Message:
-    return {"status": "could-not-run", "reason": reason}
-
-
-def _own_error(error: BaseException) -> Message:
+def _own_error(error: BaseException) -> Ending:
     frames = traceback.extract_tb(error.__traceback__)
     last = next(
         f for f in reversed(frames) if Path(__file__).parents[1] in Path(f.filename).parents
     )
     where = f"{Path(last.filename).name}:{last.lineno}"
-    return {"status": OWN_ERROR, "reason": f"bugbook failed at {where}: {errors.headline(error)}"}
+    return Ending(Status.BUGBOOK_ERROR, f"bugbook failed at {where}: {errors.headline(error)}")
 
 
-def _run(subject: Subject, task: Task, case: Case) -> Message:
+def _run(subject: Subject, task: Task, case: Case) -> Ending:
     if task.place == DRY:
         whereabouts.unknown_reads = counters.unknown_reads()
         whereabouts.unsupported_calls = counters.unsupported_calls()
     try:
         case.probe()
     except DoesNotApply as reason:
-        return {"status": "does-not-apply", "reason": str(reason)}
+        return Ending(Status.DOES_NOT_APPLY, str(reason))
     except Refused:
-        return {"status": "refused"}
+        return Ending(Status.REFUSED)
     except (Exception, SystemExit) as error:
         if task.on_real_gpu and errors.is_device_fault(error):
             words = errors.headline(error)
             if broken := _gpu_trouble(str(error)):
-                return {**_could_not_run(broken), "fault": words}
-            return {**_crash(subject, task, case, Symptom.EXCEPTION, words, True), "fault": words}
+                return could_not_run(broken, fault=words)
+            ending = _crash(subject, task, case, Symptom.EXCEPTION, words, valid=True)
+            ending.fault = words
+            return ending
         if doubt := _doubt(task, str(error)):
-            return _could_not_run(doubt)
+            return could_not_run(doubt)
         if isinstance(error, ExampleFails) and error.misplaced and subject.movable is not None:
             return _stays_on_the_cpu(subject, task, error)
         if isinstance(error, ExampleFails):
-            return {**_could_not_run(str(error)), "example_error": error.error}
+            return could_not_run(str(error), example_error=error.error)
         if isinstance(error, CannotRun):
-            return _could_not_run(str(error))
+            return could_not_run(str(error))
         return _judge(subject, task, case, error)
-    return {"status": "held"}
+    return Ending(Status.HELD)
 
 
-def _stays_on_the_cpu(subject: Subject, task: Task, error: ExampleFails) -> Message:
+def _stays_on_the_cpu(subject: Subject, task: Task, error: ExampleFails) -> Ending:
     if not subject.movable:
-        return _could_not_run(
+        return could_not_run(
             "it holds tensors that cannot be moved to a GPU. Check the module itself, "
             "or pass the tensors as arguments"
         )
@@ -172,32 +179,32 @@ def _doubt(task: Task, message: str) -> str | None:
     return None
 
 
-def _judge(subject: Subject, task: Task, case: Case, error: BaseException) -> Message:
+def _judge(subject: Subject, task: Task, case: Case, error: BaseException) -> Ending:
     if isinstance(error, Wrong):
         kind = error.kind
         symptom = Symptom.EXCEPTION if kind == Kind.ERROR_ON_VALID else Symptom.ASSERTION
         return _failed(subject, task, case, kind, symptom, error.cause, error.detail, error.script)
     if errors.is_out_of_memory(error):
-        return _could_not_run("there is too little memory")
+        return could_not_run("there is too little memory")
     if not errors.is_operators(error):
         return _own_error(error)
     if not errors.is_internal(error):
-        return {"status": "refused"}
+        return Ending(Status.REFUSED)
     symptom = Symptom.ASSERTION if isinstance(error, AssertionError) else Symptom.EXCEPTION
     return _crash(subject, task, case, symptom, errors.headline(error), case.valid())
 
 
-def _after_death(subject: Subject, task: Task, case: Case, death: Death) -> Message:
+def _after_death(subject: Subject, task: Task, case: Case, death: Death) -> Ending:
     assert death.symptom
     if doubt := _doubt(task, death.words):
-        return _could_not_run(doubt)
+        return could_not_run(doubt)
     valid = not death.twice and case.valid()
     return _crash(subject, task, case, death.symptom, death.words, valid)
 
 
 def _crash(
     subject: Subject, task: Task, case: Case, symptom: Symptom, words: str, valid: bool
-) -> Message:
+) -> Ending:
     kind = Kind.CRASH_ON_VALID if valid else Kind.CRASH_ON_INVALID
     script = (case.crash_script or case.call.bare_script)()
     detail = words if symptom == Symptom.TIMEOUT else f"fails with {words}"
@@ -213,9 +220,10 @@ def _failed(
     cause: str,
     detail: str,
     script: str,
-) -> Message:
+) -> Ending:
     evidence = Evidence.DRY_GPU if task.place == DRY else Evidence.REAL
-    if notes := " ".join(filter(None, (_ON_DRY_GPUS * (task.place == DRY), case.call.note))):
+    how_to_run = _ON_DRY_GPUS if task.place == DRY else ""
+    if notes := f"{how_to_run} {case.call.note}".strip():
         script = f"# {notes}\n{script}"
     call = "the call"
     with suppress(NoSource):
@@ -230,5 +238,4 @@ def _failed(
         cause,
         str(torch.__version__),
     )
-    suspect = {"finding": asdict(finding), "symptom": symptom}
-    return {"status": "failed", "reason": cause, "suspect": suspect}
+    return Ending(Status.FAILED, cause, Suspect(finding, symptom))

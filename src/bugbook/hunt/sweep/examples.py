@@ -13,27 +13,25 @@ from bugbook.hunt.detectors import DETECTORS
 from bugbook.hunt.subjects import Subject
 from bugbook.hunt.subjects.examples import Example
 from bugbook.hunt.sweep import plan
+from bugbook.hunt.sweep.forks import error_in_a_fork
 from bugbook.hunt.sweep.handover import as_operator, as_pickle, without_source
-from bugbook.hunt.sweep.launching import Message, run_worker
+from bugbook.hunt.sweep.messages import TRIED, OperatorResult, could_not_run
 from bugbook.hunt.sweep.plan import Job, Operator, Task
-from bugbook.hunt.sweep.supervisor import supervise
-from bugbook.hunt.sweep.tally import Tally, suspect_key, was_tried
+from bugbook.hunt.sweep.recovery import probe_in_forks
+from bugbook.hunt.sweep.workers import Results, first_fault, run_worker
 from bugbook.process.jobs import run_jobs
-from bugbook.verdict.fork import error_in_a_fork
 
 _DRY_GPUS = 2
 _COMPILING_SECONDS = 30  # the time for a case on a GPU, where a kernel may have to be built
 _EXAMPLES_PER_WORKER = 6  # fewer are not worth another import of torch
 NO_GRADIENTS = "its gradients, because a fork cannot run autograd after this process has"
 
-Run = tuple[Job | None, Message]  # a result, and the job to confirm it with if there can be one
 
-
-def probe(
+def probe_examples(
     examples: Sequence[Example], detectors: Sequence[str], exact: bool = False
-) -> dict[Example, list[Run]]:
-    """Each example goes to new processes as source, or else as a pickle, or else stays in forks."""
-    runs: dict[Example, list[Run]] = {}
+) -> dict[Example, Results]:
+    """Probe each example in new processes, as source or as a pickle, or else in forks."""
+    results_of: dict[Example, Results] = {}
     left = dict.fromkeys(examples, "")  # each with why the last way did not work
     no_source: dict[Example, str] = {}
     for pickled in (False, True):
@@ -49,18 +47,18 @@ def probe(
                     operators[example] = replace(operator, exact=exact)
             except NoSource as reason:
                 left[example] = str(reason)
-        for example, its_runs in _in_new_processes(operators, detectors, pickled).items():
+        for example, its_results in _in_new_processes(operators, detectors, pickled).items():
             # It may rest on state that was not carried over, such as a registration.
-            if (error := example_error(its_runs)) is None:
-                runs[example] = its_runs
+            if (error := example_error(its_results)) is None:
+                results_of[example] = its_results
                 del left[example]
             else:
                 left[example] = f"a copy in a new process fails with {error}"
-        if first_fault(runs):
-            return runs
+        if any(map(first_fault, results_of.values())):
+            return results_of
     for example, why in left.items():
-        runs[example] = [_in_forks(example, detectors, no_source[example], why)]
-    return runs
+        results_of[example] = [_in_forks(example, detectors, no_source[example], why)]
+    return results_of
 
 
 def _tasks(detectors: Iterable[str], device: str) -> list[Task]:
@@ -73,24 +71,24 @@ def _tasks(detectors: Iterable[str], device: str) -> list[Task]:
 
 def _in_new_processes(
     operators: Mapping[Example, Operator], detectors: Sequence[str], twice: bool
-) -> dict[Example, list[Run]]:
-    runs: dict[Example, list[Run]] = {example: [] for example in operators}
+) -> dict[Example, Results]:
+    results_of: dict[Example, Results] = {example: [] for example in operators}
     for device in dict.fromkeys(example.device for example in operators):  # a GPU at a time
         tasks = _tasks(detectors, device)
         here = [example for example in operators if example.device == device]
         shares = list(_shares(here, [task for task in tasks if not task.obstacle]))
         jobs = [replace(job, operators=tuple(operators[e] for e in its)) for job, its in shares]
-        work = partial(_work, twice=twice)
+        work = partial(_twice, run_worker) if twice else run_worker
         with closing(run_jobs(work, jobs, workers=len(jobs) or 1)) as finished:
             results = dict(finished)
         for job, (_, share) in zip(jobs, shares, strict=True):
             for example, result in zip(share, results[job], strict=False):  # a fault ends a job
-                runs[example].append((None if twice else job, result))
+                results_of[example].append((job, result))
         for example in here:
-            runs[example].append((None, _not_run(example.name, tasks)))
-        if first_fault(runs):
+            results_of[example].append(_not_run(example.name, tasks))
+        if any(map(first_fault, results_of.values())):
             break
-    return runs
+    return results_of
 
 
 def _shares(examples: list[Example], tasks: list[Task]) -> Iterator[tuple[Job, list[Example]]]:
@@ -111,33 +109,29 @@ def _shares(examples: list[Example], tasks: list[Task]) -> Iterator[tuple[Job, l
         yield from ((job, examples[n::workers]) for n in range(workers))
 
 
-def _work(job: Job, twice: bool) -> list[Message]:
-    def once() -> list[Message]:
-        return run_worker(job)[1:]
-
-    return _twice(once) if twice else once()
-
-
-def _twice(work: Callable[[], list[Message]]) -> list[Message]:
-    """For operators that no script can hold: a second run must confirm their suspects."""
-    results = work()
-    if any(result["suspects"] for result in results) and not results[-1]["fault"]:
-        for result, again in zip(results, work(), strict=False):
-            result["seen_twice"] = list(map(suspect_key, again["suspects"]))
-            result["fault"] = again["fault"]
+def _twice(work: Callable[[Job], list[OperatorResult]], job: Job) -> list[OperatorResult]:
+    """Confirm suspects by a second run, for operators that no script can hold."""
+    results = work(job)
+    if any(result.suspects for result in results) and not results[-1].fault:
+        for result, again in zip(results, work(job), strict=False):
+            for key, suspect in result.suspects.items():
+                suspect.confirmed = key in again.suspects
+            result.fault = again.fault
     return results
 
 
-def _not_run(name: str, tasks: list[Task]) -> Message:
-    tally = Tally(tasks)
-    for index, task in enumerate(tasks):
+def _not_run(name: str, tasks: list[Task]) -> tuple[Job, OperatorResult]:
+    result = OperatorResult(name, str(torch.__version__))
+    for task in tasks:
         if task.obstacle:
-            tally.add({"task": index, "status": "could-not-run", "reason": task.obstacle})
-    return tally.result(name)
+            result.add(task.detector, could_not_run(task.obstacle))
+    return Job(tuple(tasks)), result
 
 
-def _in_forks(example: Example, detectors: Sequence[str], no_source: str, no_pickle: str) -> Run:
-    """Forks have the operator already, but only the CPU."""
+def _in_forks(
+    example: Example, detectors: Sequence[str], no_source: str, no_pickle: str
+) -> tuple[Job, OperatorResult]:
+    """Probe in forks of this process, which have the operator already, but only the CPU."""
     no_gpu = f"a GPU needs a new process, and the operator cannot be copied into one: {no_pickle}"
     tasks = [Task(n, DRY, no_gpu) if DETECTORS[n].gpus else Task(n, CPU) for n in detectors]
     job = Job(tuple(tasks), large_bytes=plan.large_budget())
@@ -146,7 +140,7 @@ def _in_forks(example: Example, detectors: Sequence[str], no_source: str, no_pic
         job = replace(job, gradient_obstacle=reason)
     call = without_source(example.call, no_source)
     subject = Subject(example.name, example.name, lambda: [call])
-    return None, _twice(lambda: list(supervise([subject], job)))[0]
+    return job, _twice(lambda job: list(probe_in_forks([subject], job)), job)[0]
 
 
 def _backward_pass() -> None:
@@ -154,13 +148,8 @@ def _backward_pass() -> None:
         torch.ones((), device=CPU, requires_grad=True).backward()
 
 
-def example_error(runs: list[Run]) -> str | None:
+def example_error(results: Results) -> str | None:
     """The error of an example that worked nowhere."""
-    if any(was_tried(result) for _, result in runs):
+    if any(result.statuses[status] for _, result in results for status in TRIED):
         return None
-    return next(filter(None, (result["example_error"] for _, result in runs)), None)
-
-
-def first_fault(runs: Mapping[Example, list[Run]]) -> str | None:
-    results = (result for its_runs in runs.values() for _, result in its_runs)
-    return next((f"{its['op']}: {its['fault']}" for its in results if its["fault"]), None)
+    return next(filter(None, (result.example_error for _, result in results)), None)
