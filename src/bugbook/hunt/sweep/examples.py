@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 import torch
 
@@ -78,11 +77,8 @@ def _in_new_processes(
         here = [example for example in operators if example.device == device]
         shares = list(_shares(here, [task for task in tasks if not task.obstacle]))
         jobs = [replace(job, operators=tuple(operators[e] for e in its)) for job, its in shares]
-        work = partial(_twice, run_worker) if twice else run_worker
-        with closing(run_jobs(work, jobs, workers=len(jobs) or 1)) as finished:
-            results = dict(finished)
-        for job, (_, share) in zip(jobs, shares, strict=True):
-            for example, result in zip(share, results[job], strict=False):  # a fault ends a job
+        for job, (_, share), results in zip(jobs, shares, _run_at_once(jobs, twice), strict=True):
+            for example, result in zip(share, results, strict=False):  # a fault ends a job
                 results_of[example].append((job, result))
         for example in here:
             results_of[example].append(_not_run(example.name, tasks))
@@ -91,12 +87,21 @@ def _in_new_processes(
     return results_of
 
 
+def _run_at_once(jobs: Sequence[Job], twice: bool) -> list[list[OperatorResult]]:
+    def work(number: int) -> list[OperatorResult]:  # two jobs may be equal
+        return _twice(run_worker, jobs[number]) if twice else run_worker(jobs[number])
+
+    with closing(run_jobs(work, range(len(jobs)), workers=len(jobs) or 1)) as finished:
+        results = dict(finished)
+    return [results[number] for number in range(len(jobs))]
+
+
 def _shares(examples: list[Example], tasks: list[Task]) -> Iterator[tuple[Job, list[Example]]]:
-    """Each place has its own workers, since Triton chooses once whether to compile or interpret."""
+    """Split the work by place, since Triton chooses once whether to compile or interpret."""
     for place in dict.fromkeys(task.place for task in tasks):
         job = Job(
             tuple(task for task in tasks if task.place == place),
-            dry_gpus=_DRY_GPUS * (place == DRY),
+            dry_gpus=_DRY_GPUS if place == DRY else 0,
             dry_values=True,
             large_bytes=plan.large_budget(),
             env=(("TRITON_INTERPRET", str(int(place == CPU))),),
