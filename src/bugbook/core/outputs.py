@@ -9,6 +9,7 @@ from pathlib import Path
 from bugbook.core import stored
 from bugbook.core.errors import UsageError
 from bugbook.core.files import prepare_folder, write_whole
+from bugbook.core.locks import locked
 
 _WRITING_SECONDS = 60  # a file that is this much newer than the rest of an output was edited
 
@@ -43,7 +44,7 @@ class OutputFolder:
     def write(self, files: Mapping[str, str | bytes], *, remove_others: bool = False) -> None:
         """`remove_others` deletes what the command wrote before, unless it has been edited."""
         contents = {n: its.encode() if isinstance(its, str) else its for n, its in files.items()}
-        with stored.locked(self.path):
+        with locked(self.path):
             self.check(contents)
             known = self._read()
             ours = {name: self._digest(name) for name in known.sha256 if self._is_ours(name, known)}

@@ -1,11 +1,8 @@
 """Read and write the files that carry a format version, as JSON or TOML."""
 
-import fcntl
 import json
-import os
 import tomllib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -67,14 +64,3 @@ def to_json(content: object, version: int = 1) -> str:
 
 def write(path: Path, content: object, version: int = 1) -> None:
     write_whole(path, to_json(content, version))
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold this from reading a file in `folder` until writing it back, or a change may be lost."""
-    handle = os.open(folder, os.O_RDONLY)  # the folder's own lock leaves no file behind
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)

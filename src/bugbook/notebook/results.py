@@ -8,6 +8,7 @@ from typing import Any
 from nbformat import NotebookNode
 
 from bugbook.core import stored
+from bugbook.core.locks import locked
 from bugbook.core.outputs import OutputFolder
 from bugbook.notebook import notebooks
 from bugbook.verdict.outcome import PASSED
@@ -62,7 +63,7 @@ def load(folder: Path) -> dict[str, RunResult]:
 
 def store(folder: Path, result: RunResult) -> None:
     """The results of the other notebooks are kept, and so are keys that the user has added."""
-    with stored.locked(folder):
+    with locked(folder):
         table = stored.read(folder / NAME, stored.Table) if load(folder) else {"results": []}
         entries = {entry["id"]: entry for entry in table["results"]}
         entries[result.id] = entries.get(result.id, {}) | vars(result)

@@ -5,12 +5,9 @@ python -m bugbook.notebook.worker FOLDER PARAMETERS_AS_JSON
 It reads FOLDER/in.ipynb, and writes FOLDER/out.ipynb.
 """
 
-import fcntl
 import json
-import os
 import sys
-import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import papermill
@@ -19,6 +16,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
+from bugbook.core.locks import locked, machine_lock_path
 from bugbook.notebook import notebooks
 from bugbook.process import channel
 
@@ -27,17 +25,13 @@ class TimingLock:
     """Lets a cell have the machine to itself, among all the workers on it."""
 
     def __init__(self) -> None:
-        self._machine, self._queue = (
-            Path(tempfile.gettempdir(), f"bugbook-{os.getuid()}-{name}.lock").open("a")  # noqa: SIM115
-            for name in ("machine", "queue")
-        )
+        self._held = ExitStack()
 
     def take(self, *, alone: bool) -> None:
         channel.set_waiting(True)
-        fcntl.flock(self._machine, fcntl.LOCK_UN)
-        fcntl.flock(self._queue, fcntl.LOCK_EX)  # or the others' cells could overtake for ever
-        fcntl.flock(self._machine, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-        fcntl.flock(self._queue, fcntl.LOCK_UN)
+        self._held.close()
+        with locked(machine_lock_path("queue")):  # or the others' cells could overtake for ever
+            self._held.enter_context(locked(machine_lock_path("machine"), shared=not alone))
         channel.set_waiting(False)
 
 
@@ -50,13 +44,13 @@ def main(folder: str, parameters: str) -> None:
         ip=".kernel",  # relative, because a socket's path may be only about 100 bytes long
         connection_file=".kernel.json",
     )
-    turns = TimingLock()
+    timing_lock = TimingLock()
 
     def before_cell(cell: NotebookNode, cell_index: int) -> None:
-        turns.take(alone="timing" in cell.metadata.get("tags", ()))
+        timing_lock.take(alone="timing" in cell.metadata.get("tags", ()))
         channel.send("cell")
 
-    turns.take(alone=False)
+    timing_lock.take(alone=False)
     try:
         with suppress(papermill.PapermillExecutionError):  # it is in the notebook
             papermill.execute_notebook(

@@ -1,24 +1,21 @@
 """Give each of the jobs that run at once on a machine GPUs of its own."""
 
-import fcntl
 import os
 import re
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
 
+from bugbook.core.locks import POLL_SECONDS, locked, machine_lock_path
 from bugbook.process import stopping
 from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
 
-_POLL_SECONDS = 0.05
 # How many leases a process is inside. A job's own jobs share its GPUs, and must not wait for it.
 _DEPTH = "BUGBOOK_GPU_LEASES"
 # Only the driver knows which GPUs CUDA sees, and in what order. Asking it makes no context, but
@@ -68,7 +65,7 @@ def lease(count: int, device: str = "auto") -> Iterator[dict[str, str]]:
                 return
         _say_once("Jobs are waiting for a GPU that another job of bugbook's has.")
         stopping.check()
-        time.sleep(_POLL_SECONDS)
+        time.sleep(POLL_SECONDS)
 
 
 def _visible() -> list[_Gpu]:
@@ -82,10 +79,9 @@ def _visible() -> list[_Gpu]:
 def _take(gpus: Sequence[_Gpu], count: int, depth: str, locks: ExitStack) -> list[str]:
     taken: list[str] = []
     for gpu in gpus:
-        name = f"bugbook-{os.getuid()}-gpu-{gpu.identity}{depth}.lock".replace("/", "-")
-        file = locks.enter_context(Path(tempfile.gettempdir(), name).open("a"))  # noqa: SIM115
+        path = machine_lock_path(f"gpu-{gpu.identity}{depth}")
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            locks.enter_context(locked(path, wait=False))
         except BlockingIOError:
             continue
         taken.append(gpu.label)

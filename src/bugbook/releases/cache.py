@@ -4,7 +4,6 @@ An environment counts only once its `ready.json` exists, which is written last. 
 kernel's, so they end with the process that held them.
 """
 
-import fcntl
 import math
 import os
 import shutil
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from bugbook.core import host, stored
 from bugbook.core.errors import UsageError
+from bugbook.core.locks import locked
 from bugbook.process import stopping
 from bugbook.releases.versions import order, parse
 
@@ -140,12 +140,17 @@ def total_size(entries: Iterable[Environment]) -> int:
 @contextmanager
 def changing(say: Callable[[str], object]) -> Iterator[None]:
     """Only one install or removal goes on at a time, because they share the packages."""
+    explain_at = time.monotonic() + 1
 
-    def explain() -> None:
-        if not _changing_here.is_set():  # or the user is watching its progress
-            say("Waiting for another bugbook to finish with the cache.")
+    def while_waiting() -> None:
+        nonlocal explain_at
+        stopping.check()
+        if time.monotonic() > explain_at:
+            explain_at = math.inf
+            if not _changing_here.is_set():  # or the user is watching its progress
+                say("Waiting for another bugbook to finish with the cache.")
 
-    with _lock("changing", fcntl.LOCK_EX, explain):
+    with locked(_lock_path("changing"), while_waiting=while_waiting):
         _changing_here.set()
         try:
             yield
@@ -156,7 +161,7 @@ def changing(say: Callable[[str], object]) -> Iterator[None]:
 @contextmanager
 def using(release: str) -> Iterator[None]:
     """Keep this release's environments from being removed."""
-    with _lock(release, fcntl.LOCK_SH, lambda: None):
+    with locked(_lock_path(release), shared=True, while_waiting=stopping.check):
         yield
 
 
@@ -198,7 +203,7 @@ def _release_in(folder: Path) -> str:
 
 def _remove_if_idle(folder: Path) -> bool:
     try:
-        with _lock(_release_in(folder), fcntl.LOCK_EX, None):
+        with locked(_lock_path(_release_in(folder)), wait=False):
             discard(folder)
     except BlockingIOError:
         return False
@@ -220,26 +225,9 @@ def _prune() -> None:
             path.unlink()
 
 
-@contextmanager
-def _lock(name: str, kind: int, on_wait: Callable[[], object] | None) -> Iterator[None]:
-    """Without `on_wait`, a lock that is taken raises BlockingIOError."""
-    path = root() / "locks" / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        waiting_since = time.monotonic()
-        while True:
-            try:
-                fcntl.flock(file, kind | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if on_wait is None:
-                    raise
-                if time.monotonic() - waiting_since > 1:
-                    waiting_since = math.inf
-                    on_wait()
-                stopping.check()
-                time.sleep(0.05)
-        yield
+def _lock_path(name: str) -> Path:
+    (root() / "locks").mkdir(parents=True, exist_ok=True)
+    return root() / "locks" / name
 
 
 def _torch_bytes(folder: Path) -> int:

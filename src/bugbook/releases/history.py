@@ -17,6 +17,7 @@ from bugbook.catalog.targets import Target, code_of, digest, read_script, script
 from bugbook.core import stored
 from bugbook.core.errors import UsageError
 from bugbook.core.files import prepare_folder
+from bugbook.core.locks import locked
 from bugbook.releases.inputs import Inputs
 from bugbook.releases.result import CONDA, INSTALLED, PYPI, Result
 from bugbook.releases.summary import Summary, summarise
@@ -219,7 +220,7 @@ def record(target: Target, results: Sequence[Result], dry_gpus: int) -> list[str
     if not any(parse(result.version) for result in results):
         return [f"Nothing to record for {target.name}."]
     folder, name, package = target.path.parent, target.path.name, results[0].package
-    with stored.locked((folder / NAME).resolve().parent):
+    with locked((folder / NAME).resolve().parent):
         check_recordable(target, dry_gpus, package)
         file, (source, signature, inputs) = _read(folder), _as_it_runs(target)
         old = _holding(file.of(target.path), source, signature, inputs)
