@@ -38,6 +38,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         (MINIMAL + "[signature]\npatern = 'x'", "Did you mean 'pattern'"),
         (MINIMAL + "timeout = 0", "> 0.*timeout"),
         (MINIMAL + "ranks = 17", "<= 16.*ranks"),
+        (MINIMAL + "events = ['repro.py']", "events names 'repro.py', which is not"),
         (MINIMAL + "[env]\n'A=B' = '1'", "cannot be set"),
         (MINIMAL + "[replaces]\nldexp = 'ldexp'", "not a dotted name"),
     ],

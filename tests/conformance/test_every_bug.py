@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+from packaging.requirements import Requirement
 
 from bugbook import drygpu
 from bugbook.catalog import discovery
@@ -68,12 +69,13 @@ def test_a_repro_that_needs_a_gpu_gives_no_verdict_without_one(bug):
 
 @each_bug
 def test_the_repros_stand_alone_on_old_pythons(bug):
+    allowed = {"torch", *(Requirement(text).name for text in bug.packages)}
     for script in scripts_of(bug.folder):
         nodes = list(ast.walk(ast.parse(script.read_text(), feature_version=(3, 7))))
         modules = [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
         modules += [n.module for n in nodes if isinstance(n, ast.ImportFrom)]
         others = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
-        assert others == {"torch"} or bug.packages
+        assert {"torch"} <= others <= allowed, script
 
 
 @each_bug

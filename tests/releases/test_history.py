@@ -1,7 +1,9 @@
+import dataclasses
 import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from toy_torch import make_python
@@ -11,12 +13,13 @@ from bugbook.catalog.targets import resolve, scripts_of
 from bugbook.cli import main
 from bugbook.core.errors import UsageError
 from bugbook.drygpu.record import DeviceEvent
-from bugbook.releases import history
+from bugbook.releases import history, recording
 from bugbook.releases.result import Result
 from bugbook.verdict.outcome import Evidence, Verdict
 
 TOML = 'format = 1\nid = "toy"\ntitle = "Toy"\n[signature]\npattern = "too old"\n'
 REPRO = "import torch\nassert torch.release >= '2', 'too old'\n"
+FORMAT_1 = Path(__file__).parents[1] / "released/files/gradient/history.json"
 every_bug = pytest.mark.parametrize("bug", discovery.built_in().all_bugs(), ids=lambda bug: bug.id)
 
 
@@ -33,6 +36,7 @@ def test_every_record_ran_somewhere_and_has_no_local_path(bug):
         assert any(result.runs for result in record.results)
         evidence = Evidence.DRY_GPU if record.dry_gpus else Evidence.REAL
         assert {result.evidence for result in record.results} == {evidence}
+        assert any(result.events for result in record.results) == (record.script in bug.events)
     text = (bug.folder / history.NAME).read_text()
     # torch's own log lines name "site-packages/torch/...", which is the same on every machine.
     assert not [place for place in ("/site-packages", ".cache/", "/tmp/") if place in text]
@@ -152,7 +156,8 @@ def test_a_forgotten_match_loses_nothing(folder, record, capsys):
 def test_a_recording_keeps_the_users_own_keys_and_a_link(folder, record, tmp_path):
     record(folder, "1.13.1")
     table = stored(folder)
-    for part in (table, table["records"][0], table["records"][0]["results"][0]):
+    (entry,) = table["records"]
+    for part in (table, entry, entry["signature"], entry["results"][0]):
         part["note"] = "mine"
     (kept := tmp_path / "kept.json").write_text(json.dumps(table))
     kept.chmod(0o600)
@@ -161,7 +166,7 @@ def test_a_recording_keeps_the_users_own_keys_and_a_link(folder, record, tmp_pat
     record(folder, "2.0.0")
     assert (folder / history.NAME).is_symlink()
     assert list(verdicts(folder)) == ["1.13.1", "2.0.0"]
-    assert kept.read_text().count('"note": "mine"') == 3
+    assert kept.read_text().count('"note": "mine"') == 4
     assert kept.stat().st_mode & 0o777 == 0o600
 
 
@@ -184,7 +189,7 @@ def test_recordings_at_once_and_of_one_version_are_all_kept(folder, tmp_path):
 def test_a_local_build_never_replaces_a_published_one_but_does_one_of_format_1(folder):
     def record(verdict, build, environment):
         result = Result(verdict, Evidence.REAL, torch="2.0.0", build=build, environment=environment)
-        history.record(resolve(str(folder)), [result], 0)
+        recording.record(resolve(str(folder)), [result], 0)
         return [result.verdict for result in history.load(folder)["repro.py"].results]
 
     record(Verdict.REPRODUCED, "local build", "")
@@ -220,17 +225,79 @@ def test_an_extra_script_has_its_own_record_and_matches_any_failure(folder, reco
     assert "no longer exists" in history.stale(folder)["repro_more.py"]
 
 
+LAUNCH = DeviceEvent("launch", 1, 0, "add", (2, 1, 1), (128, 1, 1))
+
+
+def launched(version, **changes):
+    result = Result(Verdict.ABSENT, Evidence.DRY_GPU, torch=version, events=(LAUNCH,))
+    return dataclasses.replace(result, target="repro.py", **changes)
+
+
+def events(folder):
+    return {r.torch: r.events for r in history.load(folder)["repro.py"].results}
+
+
+def test_events_are_recorded_where_bug_toml_asks_and_stay_where_they_are(folder):
+    (folder / "bug.toml").write_text(f'events = ["repro.py"]\n{TOML}')
+    recording.record(resolve(str(folder)), [launched("1.1.0"), launched("1.7.0")], 2)
+    (folder / "bug.toml").write_text(TOML)
+    again = launched("1.7.0", events=(LAUNCH, LAUNCH))
+    recording.record(resolve(str(folder)), [again, launched("1.8.0")], 2)
+    assert events(folder) == {"1.1.0": (LAUNCH,), "1.7.0": (LAUNCH, LAUNCH), "1.8.0": ()}
+
+
+def test_each_result_is_one_line(folder):
+    (folder / "bug.toml").write_text(f'events = ["repro.py"]\n{TOML}')
+    results = [launched("1.1.0"), launched("1.7.0", stdout="a\nb\u2028\udcff")]
+    recording.record(resolve(str(folder)), results, 2)
+    lines = (folder / history.NAME).read_text().splitlines()
+    printed = [json.loads(line.rstrip(","))["stdout"] for line in lines if '"verdict"' in line]
+    assert printed == [result.stdout for result in results]
+
+
+def test_a_result_that_is_recorded_again_keeps_the_users_own_keys(folder):
+    recording.record(resolve(str(folder)), [launched("1.1.0")], 2)
+    table = stored(folder)
+    table["records"][0]["results"][0]["note"] = "mine"
+    (folder / history.NAME).write_text(json.dumps(table))
+    recording.record(resolve(str(folder)), [launched("1.1.0", stdout="new")], 2)
+    (result,) = stored(folder)["records"][0]["results"]
+    assert (result["stdout"], result["note"]) == ("new", "mine")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_file_loses_nothing_when_another_script_is_recorded(folder, record, version):
+    table = json.loads(FORMAT_1.read_text()) | {"format": version, "table": {"a": [[[[{}]]]]}}
+    (entry,) = table["records"]
+    entry["table"] = entry["signature"]["note"] = "mine"
+    entry["results"][0].update(note=None, events=[{"kind": "set", "device": 0, "note": 1.5}])
+    if version == 2:
+        table["earlier"] = [entry | {"sha256": "other"}]
+    (folder / history.NAME).write_text(json.dumps(table, indent=1))
+    before = history.load(folder)["repro.py"]
+    (folder / "repro_more.py").write_text(REPRO)
+    assert record(folder / "repro_more.py", "2.0.0") == 0
+    assert history.load(folder)["repro.py"] == before
+    assert dict(leaves(table | {"format": 2})).items() <= dict(leaves(stored(folder))).items()
+
+
+def leaves(value, path=()):
+    if value and isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, repr(value)
+
+
 def test_a_result_survives_the_file_and_a_later_cannot_run(folder):
-    launch = DeviceEvent("launch", 1, 0, "add", (2, 1, 1), (128, 1, 1))
-    ran = Result(
-        Verdict.ABSENT, Evidence.DRY_GPU, torch="1.1.0", events=(launch,), target="repro.py"
-    )
+    (folder / "bug.toml").write_text(f'events = ["repro.py"]\n{TOML}')
+    ran = launched("1.1.0")
     lost = [
         Result(Verdict.CANNOT_RUN, Evidence.DRY_GPU, torch=v, target="repro.py")
         for v in ("0.3.1", "1.1.0")
     ]
-    history.record(resolve(str(folder)), [ran], 2)
-    history.record(resolve(str(folder)), lost, 2)
+    recording.record(resolve(str(folder)), [ran], 2)
+    recording.record(resolve(str(folder)), lost, 2)
     assert history.load(folder)["repro.py"].results == (lost[0], ran)
 
 

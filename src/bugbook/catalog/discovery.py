@@ -140,6 +140,9 @@ def _faults_of(bug: Bug) -> Iterable[str]:
     for name in bug.also:
         if not (re.fullmatch(r"repro_\w+\.py", name) and (bug.folder / name).is_file()):
             yield f"also names {name!r}, which is not a repro_*.py in its folder"
+    for name in bug.events:
+        if not (re.fullmatch(r"repro(_\w+)?\.py", name) and (bug.folder / name).is_file()):
+            yield f"events names {name!r}, which is not a repro.py or repro_*.py in its folder"
     for name in bug.replaces:
         if not re.fullmatch(r"\w+(\.\w+)+", name):
             yield f"replaces {name!r} is not a dotted name, such as torch.ldexp"

@@ -65,6 +65,7 @@ class Bug:
     affected: str = ""
     reported: dict[str, str] = field(default_factory=dict)
     also: tuple[str, ...] = ()
+    events: tuple[str, ...] = ()  # the scripts whose history keeps what they asked of dry GPUs
     gpus: int = 0
     links: dict[str, str] = field(default_factory=dict)
     signature: Signature = Signature()

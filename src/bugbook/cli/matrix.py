@@ -37,7 +37,7 @@ def add_parser(commands: Commands) -> None:
 def _matrix(arguments: argparse.Namespace) -> int:
     from bugbook.catalog.targets import resolve
     from bugbook.core.host import MIB
-    from bugbook.releases import history, text
+    from bugbook.releases import recording, text
     from bugbook.releases.matrix import Options, builds_for, run_matrix
     from bugbook.verdict.runner import Runner
 
@@ -54,11 +54,11 @@ def _matrix(arguments: argparse.Namespace) -> int:
     local = not arguments.scheduler
     builds = builds_for(arguments.torch, arguments.python, arguments.package, local)
     for target in targets if arguments.record else ():
-        history.check_recordable(target, arguments.dry_gpus, builds[0].package)
+        recording.check_recordable(target, arguments.dry_gpus, builds[0].package)
     rows = list(zip(targets, run_matrix(targets, builds, options), strict=True))
     try:
         for target, row in rows if arguments.record else ():
-            print(*history.record(target, row, arguments.dry_gpus), sep="\n", file=sys.stderr)
+            print(*recording.record(target, row, arguments.dry_gpus), sep="\n", file=sys.stderr)
     finally:  # the results may have taken hours
         if arguments.json:
             print(json.dumps(text.as_json(rows), indent=2))

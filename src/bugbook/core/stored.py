@@ -1,6 +1,7 @@
 """Read and write the files that carry a format version, as JSON or TOML."""
 
 import json
+import textwrap
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -58,9 +59,23 @@ def check_format(path: Path, version: object, newest: int) -> None:
         raise UnknownFormat(f"{path}: format {version!r} is not {known}, which this bugbook reads.")
 
 
-def to_json(content: object, version: int = 1) -> str:
-    return json.dumps({"format": version, **msgspec.to_builtins(content)}, indent=1) + "\n"
+def to_json(content: object, version: int = 1, *, levels: int | None = None) -> str:
+    """Indented JSON. What is nested more than `levels` deep is written on one line."""
+    table = {"format": version, **msgspec.to_builtins(content)}
+    return (json.dumps(table, indent=1) if levels is None else _indented(table, levels)) + "\n"
 
 
-def write(path: Path, content: object, version: int = 1) -> None:
-    write_whole(path, to_json(content, version))
+def write(path: Path, content: object, version: int = 1, *, levels: int | None = None) -> None:
+    write_whole(path, to_json(content, version, levels=levels))
+
+
+def _indented(value: object, levels: int) -> str:
+    if not (levels and value and isinstance(value, dict | list | tuple)):
+        return json.dumps(value)
+    if isinstance(value, dict):
+        items = [f"{json.dumps(key)}: {_indented(its, levels - 1)}" for key, its in value.items()]
+        opening, closing = "{}"
+    else:
+        items = [_indented(item, levels - 1) for item in value]
+        opening, closing = "[]"
+    return "\n".join([opening, textwrap.indent(",\n".join(items), " "), closing])

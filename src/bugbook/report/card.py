@@ -37,7 +37,7 @@ def rows(bug: Bug) -> dict[str, str]:
     }
 
 
-def untried(releases: Affected, record: history.Record) -> str:
+def untried(releases: Affected, record: history.ScriptHistory) -> str:
     ran = {result.release for result in record.results}
     never = releases.spans(release for release in releases.untried if release not in ran)
     return never and f"Not tried: {markup.escape(never)}."

@@ -5,7 +5,7 @@ import math
 from matplotlib.patches import Patch
 
 from bugbook.core import markup
-from bugbook.releases.history import Record
+from bugbook.releases.history import ScriptHistory
 from bugbook.releases.summary import spans
 from bugbook.report import drawing
 from bugbook.report.drawing import Picture
@@ -20,7 +20,7 @@ _LOOKS = {
 }
 
 
-def draw(record: Record) -> Picture:
+def draw(record: ScriptHistory) -> Picture:
     results = record.results
     rows = math.ceil(len(results) / _PER_ROW)
     per_row = math.ceil(len(results) / rows)
@@ -50,7 +50,7 @@ def draw(record: Record) -> Picture:
         )
 
 
-def describe(record: Record) -> str:
+def describe(record: ScriptHistory) -> str:
     """The strip in words, with the reason for every cell that has no verdict."""
     summary = record.summary
     sentence = markup.escape(record.affected)

@@ -258,7 +258,7 @@ class Workbook(Notebook):
         changed = "" if history.current(target) else f", before {script} or its signature changed"
         display.fixed(self._repros.describe(result, f"{where}{changed}"))
 
-    def _record_of(self, script: str) -> history.Record:
+    def _record_of(self, script: str) -> history.ScriptHistory:
         if not (record := history.load(self.bug.folder).get(script)):
             raise UsageError(
                 f"{script} has not been recorded. `bugbook matrix --record` does that."

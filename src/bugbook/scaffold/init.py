@@ -11,7 +11,7 @@ from nbformat.v4 import new_markdown_cell as prose
 
 from bugbook.catalog import discovery, targets
 from bugbook.core.requirements import require_recent_torch
-from bugbook.releases import history
+from bugbook.releases import recording
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options, run_matrix
 from bugbook.scaffold import folders, templates
@@ -55,7 +55,7 @@ def initialise(out: Path, title: str | None) -> list[str]:
         for path in filter(Path.is_file, _EXAMPLE.iterdir()):
             shutil.copyfile(path, folder / path.name)
         target = targets.resolve(str(folder))
-        history.record(target, run_matrix([target], [Build()], Options())[0], dry_gpus=0)
+        recording.record(target, run_matrix([target], [Build()], Options())[0], dry_gpus=0)
         cells = [
             prose(_INTRODUCTION),
             *templates.opening(),

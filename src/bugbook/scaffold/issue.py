@@ -137,7 +137,7 @@ def _output(outcome: Outcome) -> Iterator[str]:
         yield markup.fence(printed)
 
 
-def _record(target: Target) -> tuple[history.Record | None, list[str]]:
+def _record(target: Target) -> tuple[history.ScriptHistory | None, list[str]]:
     recorded = history.load(target.bug.folder) if target.bug else {}
     if not (target.bug and target.path.name in recorded):
         return None, []
@@ -146,7 +146,7 @@ def _record(target: Target) -> tuple[history.Record | None, list[str]]:
     return recorded[target.path.name], []
 
 
-def _releases(target: Target, record: history.Record, here: Outcome) -> Iterator[str]:
+def _releases(target: Target, record: history.ScriptHistory, here: Outcome) -> Iterator[str]:
     summary, every = record.summary, [result.release for result in record.results]
     if record.only_prints:
         for output, results in group_by_output(record.results).items():

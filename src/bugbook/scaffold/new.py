@@ -13,7 +13,7 @@ from bugbook.catalog.records import Repro, Signature
 from bugbook.core import privacy
 from bugbook.core.errors import UsageError
 from bugbook.core.requirements import require_recent_torch
-from bugbook.releases import history, text
+from bugbook.releases import recording, text
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import Options, run_matrix
 from bugbook.releases.result import INSTALLED, Result
@@ -89,7 +89,7 @@ def create(request: Request) -> list[str]:
         if request.torch is not None:
             results = on_releases(repro.source, repro.signature)
             results = [result.scrubbed(repro.source) for result in results]
-            history.record(target, results, request.dry_gpus)
+            recording.record(target, results, request.dry_gpus)
             lines += text.conclusions(results)
         again = _execute_notebook(target, outcome, request, [title, *prose], changes)
         if again and again != outcome.verdict:
@@ -187,7 +187,7 @@ def _execute_notebook(
         here = Result(
             **vars(first), failures=failures, runs=2, build=INSTALLED, environment=INSTALLED
         )
-        history.record(target, [here.scrubbed(target.source)], request.dry_gpus)
+        recording.record(target, [here.scrubbed(target.source)], request.dry_gpus)
         result = templates.execute_in(target.path.parent, cells)
     if result.error:
         raise OSError(f"the notebook broke, so nothing was written: {result.error}")
