@@ -11,7 +11,7 @@ from toy_torch import make_python
 from bugbook.cli import main
 from bugbook.core.errors import UsageError
 from bugbook.releases import cache, environments, index, recipe
-from bugbook.releases.environments import Lacking, Unavailable, provide
+from bugbook.releases.environments import NoBuild, Unavailable, provide
 
 MB = 10**6
 
@@ -35,7 +35,7 @@ class Indexes:
 
     def install(self, release, source):
         if release not in self.offers[source]:
-            raise Lacking(f"{source} lacks it")
+            raise NoBuild(f"{source} lacks it")
         folder = cache.folder_of(release, source)
         make_python(folder, release)
         (code := folder / "prefix/lib/python3.11/site-packages/torch").mkdir(parents=True)
@@ -54,7 +54,7 @@ def indexes(tmp_path, monkeypatch):
     assert cache.root().is_relative_to(tmp_path)
     indexes = Indexes()
     for module in (environments, index):
-        monkeypatch.setattr(module, "run_helper", indexes)
+        monkeypatch.setattr(module, "run_download", indexes)
     return indexes
 
 
@@ -123,6 +123,18 @@ def test_what_a_killed_install_left_is_not_used(indexes, marker):
     assert not folder.exists()
 
 
+def test_an_environment_of_the_first_bugbook_is_removed_by_the_next_install(indexes):
+    get("2.0.0"), get("2.1.0")
+    for marker in cache.root().rglob(cache.READY):
+        table = json.loads(marker.read_text())
+        del table["torch_bytes"]
+        marker.write_text(json.dumps(table))
+    assert main(["cache"]) == 0
+    assert get("2.0.0") == "conda-forge toy"
+    assert len(indexes.asked) == 3
+    assert [path.name for path in cache.root().glob("environments/*")] == ["2.0.0-conda-forge"]
+
+
 def test_a_damaged_release_is_installed_anew(indexes):
     get("2.0.0")
     (code,) = cache.root().rglob("nn.py")
@@ -138,7 +150,7 @@ def test_a_passing_failure_of_conda_forge_is_not_for_good(indexes, monkeypatch):
 
     indexes.midway = fail_once
     assert get("2.1.0") == get("2.1.0") == "PyPI toy"
-    monkeypatch.setattr(environments, "_NOW_SECONDS", -1)
+    monkeypatch.setattr(environments, "_TEMPORARY_SECONDS", -1)
     assert get("2.1.0") == "conda-forge toy"
 
 

@@ -16,7 +16,7 @@ _OUTPUT_FOLDERS = ("build", "__pycache__")
 
 
 def of(folder: Path) -> Bundle:
-    """The whole workbook that `folder` is in, or else `folder` alone."""
+    """The files of the workbook that `folder` is in, or else of `folder` alone."""
     folder = folder.resolve()
     workbook = discovery.around(folder)
     if workbook and workbook.built_in:  # every machine that runs a job has it installed
@@ -33,9 +33,10 @@ def of(folder: Path) -> Bundle:
         else:
             files[str(path.relative_to(root))] = path.read_bytes()
     if left_out:
+        more = " and more" if len(left_out) > 1 else ""
         print(
             f"A run sees at most {MAX_FILES:,} files and {MAX_BYTES // MIB} MiB of {root}, "
-            f"which leaves out {left_out[0].name}{' and more' * (len(left_out) > 1)}.",
+            f"which leaves out {left_out[0].name}{more}.",
             file=sys.stderr,
         )
     return Bundle(files, str(folder.relative_to(root)))

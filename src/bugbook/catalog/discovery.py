@@ -63,7 +63,7 @@ class Catalog:
         known |= {name: Chapter(path) for name, path in apart.items() if name not in known}
         chosen: dict[str, Chapter] = {}
         for target in targets or known:
-            chapter = known.get(target) or _report_in(target, known)
+            chapter = known.get(target) or _chapter_in(target, known)
             if not chapter.notebook.is_file():
                 raise UsageError(f"{target} has no notebook: {chapter.notebook} is missing.")
             if chosen.setdefault(chapter.id, chapter) != chapter:
@@ -101,7 +101,7 @@ def _read_catalog(folder: Path) -> Catalog:
     return stored.read(folder / MARKER, Catalog, prepare=partial(_prepare, Catalog, folder))
 
 
-def _report_in(folder: str, known: Iterable[str]) -> Chapter:
+def _chapter_in(folder: str, known: Iterable[str]) -> Chapter:
     if not (folder and Path(folder).exists()):
         raise unknown("bug", folder, known)
     bug = load(Path(folder).resolve())
@@ -114,7 +114,7 @@ def _prepare(kind: type, folder: Path, table: stored.Table) -> stored.Table:
 
 
 def _check_keys(table: stored.Table, kind: type) -> None:
-    """People type these files, so a misspelt key must not pass for a missing one."""
+    """Refuse a key that `kind` lacks. Unlike msgspec's error, this one suggests the right key."""
     known = ["format", *(f.name for f in dataclasses.fields(kind) if f.name != "folder")]
     for key in table.keys() - known:
         raise unknown("key", key, known)

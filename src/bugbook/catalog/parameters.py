@@ -21,8 +21,8 @@ def parse(given: Mapping[str, object]) -> Parameters:
     defaults = Parameters()
     return Parameters(
         device=_device(given.get("device", defaults.device)),
-        max_mib=_whole("max_mib", given.get("max_mib", defaults.max_mib), 0, 2**20),
-        repeats=_whole("repeats", given.get("repeats", defaults.repeats), 3, 1000),
+        max_mib=_whole_number("max_mib", given.get("max_mib", defaults.max_mib), 0, 2**20),
+        repeats=_whole_number("repeats", given.get("repeats", defaults.repeats), 3, 1000),
     )
 
 
@@ -46,7 +46,7 @@ def _device(value: object) -> str:
     return name
 
 
-def _whole(name: str, value: object, lowest: int, highest: int) -> int:
+def _whole_number(name: str, value: object, lowest: int, highest: int) -> int:
     try:
         number = float(str(value))
     except ValueError:

@@ -36,13 +36,13 @@ class Signature:
 
     @property
     def is_cleared_by_a_clean_end(self) -> bool:
-        """Whether it names an error, a crash or a hang, so that a script needs no check."""
+        """Whether it names an error, a crash or a hang, so that ending without one is a pass."""
         named = {Symptom.EXCEPTION, Symptom.SIGNAL, Symptom.TIMEOUT} & set(self.symptoms)
         any_error = self.pattern and not self.symptoms
         return bool(named or any_error) and not self.output and self != ANY_BUT_A_HANG
 
 
-# The first says no more than the empty signature. By the second, only the script's checks count.
+# These name no failure in particular, so the script's own checks decide.
 ANY_BUT_A_HANG = Signature((Symptom.ASSERTION, Symptom.EXCEPTION, Symptom.SIGNAL))
 WRONG_VALUE = Signature((Symptom.OUTPUT,))
 
@@ -102,6 +102,7 @@ class Bundle:
     folder: str = "."  # the one that it runs in
 
     def unpack(self, root: Path) -> Path:
+        """Write the files under `root`, and return the folder to run in."""
         for name, content in self.files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(content)

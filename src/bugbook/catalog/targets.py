@@ -42,7 +42,7 @@ class Target(Repro):
 def resolve(
     name: str, match: str | None = None, seconds: float | None = None, *, with_files: bool = True
 ) -> Target:
-    """`match`, a regular expression, and `seconds` take the place of what bug.toml says."""
+    """Read the target `name`. `match` and `seconds` override bug.toml's signature and timeout."""
     path = _script_named(name)
     bug = discovery.load(path.parent) if (path.parent / "bug.toml").is_file() else None
     signature = bug.signature if bug and path == bug.repro else Signature()
@@ -56,12 +56,18 @@ def resolve(
     checked_code(source, str(path))
     if not bug:
         return Target(source, signature, seconds or DEFAULT_SECONDS, name=name, path=path)
-    env = {variable: str(value) for variable, value in bug.env.items()}
-    files = bundle.of(bug.folder) if with_files else Bundle()
-    needs = (seconds or bug.timeout, env, bug.ranks, files)
-    gpus = bug.gpus if path == bug.repro else 0
     return Target(
-        source, signature, *needs, gpus=gpus, confined=bug.confined, name=name, path=path, bug=bug
+        source,
+        signature,
+        seconds or bug.timeout,
+        env={variable: str(value) for variable, value in bug.env.items()},
+        ranks=bug.ranks,
+        bundle=bundle.of(bug.folder) if with_files else Bundle(),
+        gpus=bug.gpus if path == bug.repro else 0,
+        confined=bug.confined,
+        name=name,
+        path=path,
+        bug=bug,
     )
 
 
@@ -71,7 +77,7 @@ def scripts_of(folder: Path) -> list[Path]:
 
 
 def read_script(path: Path) -> str:
-    """Decoded as Python itself would, with plain newlines."""
+    """A script's text, decoded as Python would, with plain newlines."""
     try:
         if path.stat().st_size > MAX_SCRIPT_BYTES:
             raise UsageError(f"{path} is over the limit of {MAX_SCRIPT_BYTES // MIB} MiB.")
@@ -97,6 +103,7 @@ def code_of(source: str) -> str:
 
 
 def checked_code(source: str, name: str) -> str:
+    """Like `code_of`, but a UsageError for what is empty or is not Python."""
     try:
         if not (code := code_of(source)):
             raise UsageError(f"{name} has no code in it.")

@@ -11,7 +11,7 @@ _SECTION = re.compile(r"^# --- The workaround\n(.+?)^# --- ", re.MULTILINE | re.
 
 
 def lines_of(bug: Bug) -> str:
-    """Empty for a bug that has no such script."""
+    """The lines to paste, or nothing for a bug without repro_workaround.py."""
     if not (path := bug.folder / SCRIPT).exists():
         return ""
     if not (found := _SECTION.search(read_script(path))):

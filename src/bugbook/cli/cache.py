@@ -3,7 +3,6 @@
 import argparse
 import datetime
 import json
-import sys
 
 from bugbook.cli.common import Commands, print_table
 from bugbook.core.errors import UsageError
@@ -68,12 +67,10 @@ def _list(spec: str | None, as_json: bool) -> int:
 
 
 def _clear(spec: str | None) -> int:
+    from bugbook.core.progress import say
     from bugbook.releases import cache
 
-    def say(message: str) -> None:
-        print(message, file=sys.stderr)
-
-    busy = cache.clear(None if spec is None else _chosen(spec), say)
+    busy = cache.clear(None if spec is None else _chosen(spec))
     for folder in busy:
         say(f"bugbook: {folder.name} is in use, and was kept.")
     print(f"The cache now holds {cache.readable(cache.total_size(cache.environments()))}.")

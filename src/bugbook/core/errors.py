@@ -1,4 +1,4 @@
-"""Tell "the request was wrong" from "the work failed", in errors and in exit statuses."""
+"""The errors that a user can act on, and the exit statuses that they become."""
 
 import difflib
 import os
@@ -11,7 +11,7 @@ class UsageError(Exception):
     """Bad usage or input. The command line prints the message alone and exits with 2."""
 
     def _render_traceback_(self) -> list[str]:
-        """So does a notebook."""
+        """IPython's hook, so that a notebook shows the message alone too."""
         return [f"UsageError: {self}"]
 
 
@@ -23,6 +23,7 @@ class Unsupported(UsageError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest one as a hint."""
     choices = list(known)
     close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -38,7 +39,7 @@ def exit_status(command: Callable[[], int]) -> int:
         status = command()
         sys.stdout.flush()
         return status
-    except BrokenPipeError:  # the reader has what it wants, as `head` has
+    except BrokenPipeError:  # the reader has left, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
         return 128 + signal.SIGPIPE
     except UsageError as error:

@@ -27,13 +27,13 @@ def free_memory() -> int:
 
 
 def usable_memory() -> int:
-    """Just short of the point where the kernel would pick a process to kill."""
+    """The free memory, less a margin so that the kernel kills nothing."""
     return int(0.9 * free_memory())
 
 
 @cache
 def counts_shared_pages() -> bool:
-    """gVisor reports every page as private, even those of a program that two processes run."""
+    """Whether /proc tells shared pages from private ones. Under gVisor it does not."""
     code = "print(open('/proc/self/smaps').read())"
     child = subprocess.run([sys.executable, "-ISc", code], capture_output=True, text=True)
     return re.search(r"Shared_Clean: +[1-9]|Shared_Dirty: +[1-9]", child.stdout) is not None

@@ -9,7 +9,7 @@ KEPT_CHARACTERS = 4000  # of each stream that a repro printed
 
 
 def escape(text: str) -> str:
-    """One line of plain text. Entities, because Jupyter reads `\\(` and `\\[` as mathematics."""
+    """Make one line of plain text, with entities, since Jupyter reads `\\(` and `\\[` as TeX."""
     special = r"[\\`*\[\]<>&|$~#@]|(?<![^\W_])_|_(?![^\W_])"
     return re.sub(special, lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
 
@@ -30,13 +30,13 @@ def link(label: str, url: str) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells are Markdown already."""
+    """A Markdown table, of cells that are Markdown already."""
     lines = (header, [":--"] * len(header), *rows)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def trim(text: str, kept: int = KEPT_CHARACTERS, separator: str = "\n") -> str:
-    """Both ends of `text`. The digest keeps outputs apart that differ only in the middle."""
+    """Cut the middle out of a long text. A digest keeps apart those that differ only there."""
     if len(text) <= kept:
         return text
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

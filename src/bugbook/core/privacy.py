@@ -61,7 +61,7 @@ _PRIVATE_KEY = re.compile(
 
 
 def mask_secrets(text: str) -> str:
-    """Tokens of well-known shapes, private keys, and what is assigned to a name that says so."""
+    """Mask well-known tokens, private keys, and values of names such as `password`."""
     plain = _COLOURS.sub("", text)  # a traceback's colours come between a name and its value
     masked = _PRIVATE_KEY.sub(_without_key, plain)
     for pattern in _SECRETS:
@@ -75,12 +75,15 @@ def _without_group(found: re.Match[str]) -> str:
 
 
 def _without_key(found: re.Match[str]) -> str:
-    """Line by line, so that a script's quotes and line numbers stay."""
+    """Mask a private key line by line, so that a script's quotes and line numbers stay."""
     return found[1] + re.sub(rf"({_GAP})[A-Za-z\d+/=]+", rf"\1{MASK}", found[2])
 
 
 def scrub(text: str, code_words: Collection[str] = ()) -> str:
-    """`code_words` are a script's names. A user called max must not cost it `torch.max`."""
+    """Mask secrets, home folders, and the user's and host's names.
+
+    `code_words` are the names in a script, so that `torch.max` survives a user called max.
+    """
     text, (users, homes) = mask_secrets(text), _account()
     for home in sorted(homes, key=len, reverse=True):
         text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w-])", "~", text)
@@ -100,7 +103,7 @@ def scrub(text: str, code_words: Collection[str] = ()) -> str:
 
 
 def without_paths(text: str) -> str:
-    """Leave the part of each path that is the same on every machine."""
+    """Shorten each path to the part that is the same on every machine."""
     environment = rf"{re.escape(str(host.cache_folder()))}/releases/environments/[^/]+/prefix/"
     text = re.sub(environment, "/", text)
     text = re.sub(
@@ -113,13 +116,13 @@ def without_paths(text: str) -> str:
 
 
 def scrub_output(text: str, source: str = "") -> str:
-    """Also shortens the paths of installed packages, and drops what steers a terminal."""
+    """Scrub what a script printed, shorten its paths, and drop terminal control codes."""
     text = _CONTROLS.sub("", re.sub(r"\r\n?", "\n", text))
     return scrub(without_paths(text), _code_words(source))
 
 
 def scrub_script(source: str) -> str:
-    """Only its strings and comments can change."""
+    """Scrub a script. Only its strings and comments can change."""
     return scrub(source, _code_words(source))
 
 

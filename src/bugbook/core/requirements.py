@@ -1,4 +1,4 @@
-"""The package installs beside torch 2.4, for the fixes. Most else needs a newer one."""
+"""Refuse a torch that is too old. The fixes work from 2.4, and most else needs 2.11."""
 
 import importlib.metadata
 from contextlib import suppress

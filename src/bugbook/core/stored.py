@@ -28,7 +28,10 @@ def read(
     prepare: Callable[[Table], Table] = lambda table: table,
     advice: str = "",
 ) -> Content:
-    """`prepare` brings the table of any known format into the shape of `kind`."""
+    """Read a file as a `kind`, or raise a UsageError that names its fault and gives `advice`.
+
+    `prepare` brings the table of any format up to `newest` into the shape of `kind`.
+    """
     try:
         is_toml = path.suffix == ".toml"
         table = (

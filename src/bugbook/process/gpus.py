@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import NamedTuple
 
-from tqdm import tqdm
-
 from bugbook.core.locks import POLL_SECONDS, locked, machine_lock_path
+from bugbook.core.progress import say
 from bugbook.process import stopping
 from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
@@ -41,6 +40,7 @@ class _Gpu(NamedTuple):
 
 
 _listed: dict[frozenset[tuple[str, str]], list[_Gpu]] = {}
+_say_once = cache(say)
 
 
 @contextmanager
@@ -88,8 +88,3 @@ def _take(gpus: Sequence[_Gpu], count: int, depth: str, locks: ExitStack) -> lis
         if len(taken) == count:
             break
     return taken
-
-
-@cache
-def _say_once(text: str) -> None:
-    tqdm.write(text, file=sys.stderr)

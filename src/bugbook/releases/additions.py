@@ -6,8 +6,8 @@ python -m bugbook.releases.additions FOLDER PYTHON REQUIREMENT...
 import json
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -34,21 +34,17 @@ print(json.dumps(found))
 """
 
 
-@contextmanager
-def provide(python: Path, requirements: Sequence[str]) -> Iterator[Environment]:
+def provide(python: Path, requirements: Sequence[str]) -> AbstractContextManager[Environment]:
     """An interpreter like `python`, with the versions of `requirements` that fit its torch."""
     present = _packages_of(python)
     release = release_of(present.get("torch", "none"))
     name = digest(json.dumps([str(python), present, sorted(requirements)]))[:12]
     folder = cache.folder_of(release, f"with-{name}")
-    with cache.using(release):
-        if not (added := cache.find(folder)):
-            with cache.changing(environments.say):
-                arguments = (str(folder), str(python), *requirements)
-                added = cache.find(folder) or environments.install(folder, "additions", *arguments)
-                cache.trim(environments.say)
-        cache.mark_used(added)
-        yield added
+
+    def install() -> Environment:
+        return environments.install(folder, "additions", str(folder), str(python), *requirements)
+
+    return cache.provide(release, lambda: cache.find(folder), install)
 
 
 def version(python: Path, package: str) -> str:
@@ -58,14 +54,15 @@ def version(python: Path, package: str) -> str:
 
 
 def links_to_torch(added: Environment) -> bool:
+    """Whether an added package has compiled code that loads torch's libraries."""
     return any(b"libc10.so" in path.read_bytes() for path in added.folder.glob("packages/**/*.so"))
 
 
 def _packages_of(python: Path) -> dict[str, str]:
-    asked = run_process([python, "-c", _LIST_PACKAGES], Limits(), cwd=Path("/"))
-    if asked.returncode:
-        raise Unavailable(f"the interpreter cannot list its packages ({asked.last_stderr_line})")
-    found = json.loads(asked.stdout.splitlines()[-1])
+    listing = run_process([python, "-c", _LIST_PACKAGES], Limits(), cwd=Path("/"))
+    if listing.returncode:
+        raise Unavailable(f"the interpreter cannot list its packages ({listing.last_stderr_line})")
+    found = json.loads(listing.stdout.splitlines()[-1])
     # Of two copies of a package, the first on the path is the one that is imported.
     return dict(sorted({canonicalize_name(name): v for name, v in found[::-1] if name}.items()))
 
@@ -75,16 +72,13 @@ def _build(folder: Path, python: Path, requirements: Sequence[str]) -> None:
 
     present = _packages_of(python)
     release = release_of(present.get("torch", "none"))
-    (folder / "packages").mkdir(parents=True)
-    cache.packages_folder().mkdir(exist_ok=True)
-    fitting = [f"torch=={release}", *recipe.companions(release)] if "torch" in present else []
-    chosen = wheels.add(requirements, fitting, present, python, folder / "packages")
-    launcher = folder / "python"
     packages, base = shlex.quote(str(folder / "packages")), shlex.quote(str(python))
-    launcher.write_text(f'#!/bin/sh\nBUGBOOK_PACKAGES={packages} exec {base} "$@"\n')
-    launcher.chmod(0o755)
+    cache.start(folder, f'#!/bin/sh\nBUGBOOK_PACKAGES={packages} exec {base} "$@"\n')
+    (folder / "packages").mkdir()
+    constraints = [f"torch=={release}", *recipe.companions(release)] if "torch" in present else []
+    chosen = wheels.add(requirements, constraints, present, python, folder / "packages")
     cache.mark_ready(folder, release, "additions", f"with {', '.join(chosen)}", [])
 
 
 if __name__ == "__main__":
-    environments.as_helper(lambda: _build(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    environments.download_main(lambda: _build(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))

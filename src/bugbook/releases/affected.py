@@ -15,6 +15,8 @@ from bugbook.releases.versions import order, parse
 
 
 class Standing(StrEnum):
+    """What is known about whether one release has the bug."""
+
     SEEN = "seen"  # the repro reproduced it
     REPORTED = "reported"  # a cited report names the release, and the repro gave no verdict on it
     LIKELY = "likely"  # no verdict, but the nearest known release on each side has the bug
@@ -49,7 +51,7 @@ class Affected:
 
     @property
     def brief(self) -> str:
-        """Such as "2.11.0 to 2.13.0". A range takes in the untried releases inside it."""
+        """The affected releases, such as "2.11.0 to 2.13.0", with the untried ones in between."""
         having = self.that_are(Standing.SEEN, Standing.REPORTED, Standing.LIKELY)
         words = "; ".join(filter(None, (self.spans(having), *self.elsewhere)))
         if not words and self.that_are(Standing.ABSENT):
@@ -58,12 +60,12 @@ class Affected:
 
 
 def of(bug: Bug) -> Affected:
-    records = []
+    histories = []
     for name in ("repro.py", *bug.also):
         # A script in the middle of an edit must not stop a list of all the bugs.
         with suppress(UsageError):
-            records.append(history.current(resolve(str(bug.folder / name), with_files=False)))
-    results = [result for record in records if record for result in record.results]
+            histories.append(history.current(resolve(str(bug.folder / name), with_files=False)))
+    results = [result for one in histories if one for result in one.results]
     return derive(summarise(results), bug.reported, results[0].package if results else "torch")
 
 

@@ -1,7 +1,6 @@
 """The folder of environments: what is in it, who is using it, and what leaves when it is full.
 
-An environment counts only once its `ready.json` exists, which is written last. Locks are the
-kernel's, so they end with the process that held them.
+An environment counts only once its `ready.json` exists, which is written last.
 """
 
 import math
@@ -17,6 +16,7 @@ from pathlib import Path
 from bugbook.core import host, stored
 from bugbook.core.errors import UsageError
 from bugbook.core.locks import locked
+from bugbook.core.progress import say
 from bugbook.process import stopping
 from bugbook.releases.versions import order, parse
 
@@ -31,6 +31,8 @@ _changing_here = threading.Event()
 
 @dataclass(frozen=True)
 class Environment:
+    """An installed release of torch with its Python, or packages that were added to one."""
+
     folder: Path
     release: str
     source: str  # "conda-forge", "PyPI" or "additions"
@@ -38,7 +40,7 @@ class Environment:
     size: int  # in bytes, with the shared packages
     shared: dict[str, int]  # conda packages, whose files other environments link to as well
     used: float  # seconds since the epoch
-    torch_bytes: int | None = None  # in torch's own files, when they were installed
+    torch_bytes: int  # in torch's own files, when they were installed
 
     @property
     def python(self) -> Path:
@@ -91,7 +93,7 @@ def readable(size: float) -> str:
 
 
 def find(folder: Path) -> Environment | None:
-    """None for what is unfinished, which is built again."""
+    """The environment in `folder`, or None if it is unfinished or its `ready.json` lacks a key."""
     try:
         place = {"folder": folder, "used": (folder / READY).stat().st_mtime}
         found = stored.read(folder / READY, Environment, prepare=lambda table: table | place)
@@ -102,8 +104,33 @@ def find(folder: Path) -> Environment | None:
     return found if found.python.exists() else None
 
 
-def is_damaged(environment: Environment) -> bool:
-    return environment.torch_bytes not in (None, _torch_bytes(environment.folder))
+@contextmanager
+def provide(
+    release: str, cached: Callable[[], Environment | None], install: Callable[[], Environment]
+) -> Iterator[Environment]:
+    """Yield the `cached` environment, or else `install` it. It is not removed while in use."""
+    with locked(_lock_path(release), shared=True, while_waiting=stopping.check):
+        environment = cached()
+        if environment is None or _is_damaged(environment):
+            with _changing():
+                if (found := cached()) and _is_damaged(found):
+                    say(f"torch {release}: the cached copy is damaged, so it is installed anew.")
+                    discard(found.folder)
+                    _trim()  # with the conda packages whose files it shared
+                # Whoever held the lock may have been installing this very release.
+                environment = cached() or install()
+                _trim()
+        with suppress(OSError):
+            os.utime(environment.folder / READY)  # which is its time of last use
+        yield environment
+
+
+def start(folder: Path, launcher: str) -> None:
+    """Create an environment's folder. `launcher` is the shell script that runs its Python."""
+    folder.mkdir(parents=True)
+    packages_folder().mkdir(exist_ok=True)
+    (folder / "python").write_text(launcher)
+    (folder / "python").chmod(0o755)
 
 
 def mark_ready(folder: Path, release: str, source: str, build: str, shared: Iterable[str]) -> None:
@@ -118,18 +145,13 @@ def mark_ready(folder: Path, release: str, source: str, build: str, shared: Iter
     stored.write(folder / READY, table)
 
 
-def mark_used(environment: Environment) -> None:
-    with suppress(OSError):
-        os.utime(environment.folder / READY)
-
-
 def environments() -> list[Environment]:
     found = filter(None, map(find, _folders()))
     return sorted(found, key=lambda entry: (order(entry.release), entry.source))
 
 
 def total_size(entries: Iterable[Environment]) -> int:
-    """A package that several environments share counts once."""
+    """Bytes on disk. A package that several environments share counts once."""
     own, shared = 0, {}
     for entry in entries:
         own += max(entry.size - sum(entry.shared.values()), 0)
@@ -137,9 +159,27 @@ def total_size(entries: Iterable[Environment]) -> int:
     return own + sum(shared.values())
 
 
+def clear(releases: Iterable[str] | None) -> list[Path]:
+    """Remove these releases, or everything. Returns the environments left for being in use."""
+    wanted = None if releases is None else set(releases)
+    with _changing():
+        chosen = [f for f in _folders() if wanted is None or _release_in(f) in wanted]
+        busy = [folder for folder in chosen if not _remove_if_idle(folder)]
+        if wanted is None:
+            shutil.rmtree(root() / "indexes", ignore_errors=True)
+        _prune()
+    return busy
+
+
+def discard(folder: Path) -> None:
+    (folder / READY).unlink(missing_ok=True)  # first, in case this is interrupted
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
 @contextmanager
-def changing(say: Callable[[str], object]) -> Iterator[None]:
-    """Only one install or removal goes on at a time, because they share the packages."""
+def _changing() -> Iterator[None]:
+    """Lock the cache for an install or a removal, since environments share their packages."""
     explain_at = time.monotonic() + 1
 
     def while_waiting() -> None:
@@ -158,39 +198,14 @@ def changing(say: Callable[[str], object]) -> Iterator[None]:
             _changing_here.clear()
 
 
-@contextmanager
-def using(release: str) -> Iterator[None]:
-    """Keep this release's environments from being removed."""
-    with locked(_lock_path(release), shared=True, while_waiting=stopping.check):
-        yield
-
-
-def trim(say: Callable[[str], object]) -> None:
-    """Remove the least recently used until the rest fit. Call it within `changing`."""
+def _trim() -> None:
+    """Remove the least recently used until the rest fit. Call it within `_changing`."""
     kept = environments()
     for entry in sorted(kept, key=lambda entry: entry.used):
         if total_size(kept) > limit() and _remove_if_idle(entry.folder):
             say(f"Removed torch {entry.release} to keep the cache under {readable(limit())}.")
             kept.remove(entry)
     _prune()
-
-
-def clear(releases: Iterable[str] | None, say: Callable[[str], object]) -> list[Path]:
-    """Remove these releases, or everything. Returns the environments left for being in use."""
-    wanted = None if releases is None else set(releases)
-    with changing(say):
-        chosen = [f for f in _folders() if wanted is None or _release_in(f) in wanted]
-        busy = [folder for folder in chosen if not _remove_if_idle(folder)]
-        if wanted is None:
-            shutil.rmtree(root() / "indexes", ignore_errors=True)
-        _prune()
-    return busy
-
-
-def discard(folder: Path) -> None:
-    (folder / READY).unlink(missing_ok=True)  # first, in case this is interrupted
-    with suppress(FileNotFoundError):
-        shutil.rmtree(folder)
 
 
 def _folders() -> list[Path]:
@@ -230,8 +245,12 @@ def _lock_path(name: str) -> Path:
     return root() / "locks" / name
 
 
+def _is_damaged(environment: Environment) -> bool:
+    return environment.torch_bytes != _torch_bytes(environment.folder)
+
+
 def _torch_bytes(folder: Path) -> int:
-    """Of the code that an import may load, so that a lost or cut file shows."""
+    """The size of the code that `import torch` may load, which shows a lost or cut file."""
     packages = folder.glob("prefix/lib/python3*/site-packages/torch")
     total = 0
     for parent, folders, names in (step for package in packages for step in os.walk(package)):
@@ -242,6 +261,6 @@ def _torch_bytes(folder: Path) -> int:
 
 
 def _size_of(folder: Path) -> int:
-    """In whole blocks: the tens of thousands of small files add a tenth."""
+    """The size in whole blocks, since tens of thousands of small files add a tenth."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     return sum(math.ceil(path.lstat().st_size / _BLOCK) * _BLOCK for path in paths)

@@ -37,7 +37,7 @@ def solve(specs: Sequence[str]) -> list[RepoDataRecord]:
 
 
 def package_name(record: RepoDataRecord) -> str:
-    """Its folder in the package cache."""
+    """The name of the package's folder in the cache."""
     return f"{record.name.normalized}-{record.version}-{record.build}"
 
 

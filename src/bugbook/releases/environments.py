@@ -3,12 +3,11 @@
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from tqdm import tqdm
-
+from bugbook.core.progress import say
 from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
 from bugbook.releases import cache
@@ -16,25 +15,23 @@ from bugbook.releases.cache import Environment
 from bugbook.releases.result import CONDA, PYPI
 
 INSTALL_SECONDS = 2 * 3600
-# In a PyPI environment that was taken for CPU work, so that later runs ask no index.
-_STANDS_IN = "stands-in-for-conda-forge"
-_STANDS_IN_FOR_NOW, _NOW_SECONDS = f"{_STANDS_IN}-for-now", 3600
-_LACKING_STATUS = 3
+# Files that mark a PyPI environment as taken for CPU work, so that later runs ask no index.
+_FALLBACK = "stands-in-for-conda-forge"
+_TEMPORARY_FALLBACK = f"{_FALLBACK}-for-now"
+_TEMPORARY_SECONDS = 3600
+_NO_BUILD_STATUS = 3
 
 
 class Unavailable(Exception):
     """A release cannot be had. The message says why."""
 
 
-class Lacking(Unavailable):
+class NoBuild(Unavailable):
     """The index has no build that works here, so asking again would not help."""
 
 
-def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
-
-
 def cached(release: str, cuda: bool) -> Environment | None:
+    """What `provide` would use without installing anything."""
     wheel = cache.find(cache.folder_of(release, PYPI))
     if cuda:
         return wheel
@@ -42,31 +39,20 @@ def cached(release: str, cuda: bool) -> Environment | None:
         return built
     on_conda = cache.listed(CONDA)
     known_missing = bool(on_conda) and release not in on_conda
-    return wheel if wheel and (known_missing or _stands_in(wheel)) else None
+    return wheel if wheel and (known_missing or _is_fallback(wheel)) else None
 
 
-def _stands_in(wheel: Environment) -> bool:
-    for_now = wheel.folder / _STANDS_IN_FOR_NOW
-    recent = for_now.exists() and time.time() - for_now.stat().st_mtime < _NOW_SECONDS
-    return recent or (wheel.folder / _STANDS_IN).exists()
+def _is_fallback(wheel: Environment) -> bool:
+    temporary = wheel.folder / _TEMPORARY_FALLBACK
+    recent = temporary.exists() and time.time() - temporary.stat().st_mtime < _TEMPORARY_SECONDS
+    return recent or (wheel.folder / _FALLBACK).exists()
 
 
-@contextmanager
-def provide(release: str, cuda: bool) -> Iterator[Environment]:
+def provide(release: str, cuda: bool) -> AbstractContextManager[Environment]:
     """conda-forge's CPU build, or PyPI's wheel when that is missing or `cuda` is wanted."""
-    with cache.using(release):
-        environment = cached(release, cuda)
-        if environment is None or cache.is_damaged(environment):
-            with cache.changing(say):
-                if (found := cached(release, cuda)) and cache.is_damaged(found):
-                    say(f"torch {release}: the cached copy is damaged, so it is installed anew.")
-                    cache.discard(found.folder)
-                    cache.trim(say)  # with the conda packages whose files it shared
-                # Whoever held the lock may have been installing this very release.
-                environment = cached(release, cuda) or _install_best(release, cuda)
-                cache.trim(say)
-        cache.mark_used(environment)
-        yield environment
+    return cache.provide(
+        release, lambda: cached(release, cuda), lambda: _install_best(release, cuda)
+    )
 
 
 def _install_best(release: str, cuda: bool) -> Environment:
@@ -81,17 +67,17 @@ def _install_best(release: str, cuda: bool) -> Environment:
             reasons.append(reason)
         else:
             if reasons:
-                for_good = isinstance(reasons[0], Lacking)
-                (folder / (_STANDS_IN if for_good else _STANDS_IN_FOR_NOW)).touch()
+                permanent = isinstance(reasons[0], NoBuild)
+                (folder / (_FALLBACK if permanent else _TEMPORARY_FALLBACK)).touch()
             return environment
     raise Unavailable("; ".join(map(str, reasons)))
 
 
 def install(folder: Path, module: str, *arguments: str) -> Environment:
-    """Have a helper fill `folder`, whole or not at all. Call it within `cache.changing`."""
+    """Run `module` in a child to fill `folder`, whole or not at all. For `cache.provide`."""
     cache.discard(folder)
     try:
-        run_helper(module, *arguments, seconds=INSTALL_SECONDS)
+        run_download(module, *arguments, seconds=INSTALL_SECONDS)
     finally:
         if not (environment := cache.find(folder)):
             with suppress(OSError):  # what is left is removed by the next install
@@ -101,17 +87,17 @@ def install(folder: Path, module: str, *arguments: str) -> Environment:
     return environment
 
 
-def as_helper(work: Callable[[], object]) -> None:
-    """The child's side of `run_helper`."""
+def download_main(work: Callable[[], object]) -> None:
+    """Do `work` as the child of `run_download`, and exit with the reason if it fails."""
     try:
         work()
     except Exception as error:  # rattler's errors have no common base
         print(textwrap.shorten(str(error), 400), file=sys.stderr)
-        sys.exit(_LACKING_STATUS if isinstance(error, Lacking) else 1)
+        sys.exit(_NO_BUILD_STATUS if isinstance(error, NoBuild) else 1)
 
 
-def run_helper(module: str, *arguments: str, seconds: float) -> None:
-    """Network work goes to a child process, which an interrupt can stop at any point.
+def run_download(module: str, *arguments: str, seconds: float) -> None:
+    """Run a module that uses the network in a child, which an interrupt can stop at any point.
 
     The child sends its progress, and its last line of stderr is its reason for failing.
     """
@@ -125,5 +111,5 @@ def run_helper(module: str, *arguments: str, seconds: float) -> None:
     if finished.exceeded:
         raise Unavailable(f"the download was {limits.describe(finished.exceeded)}")
     if finished.returncode:
-        kind = Lacking if finished.returncode == _LACKING_STATUS else Unavailable
+        kind = NoBuild if finished.returncode == _NO_BUILD_STATUS else Unavailable
         raise kind(finished.last_stderr_line or "the download was killed")

@@ -1,17 +1,18 @@
-"""Which releases exist. The answer is kept for a day, and for as long as the network is away."""
+"""List the releases that exist. The list is kept for a day, or longer without a network."""
 
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from bugbook.core.progress import say
 from bugbook.releases import cache, recipe
-from bugbook.releases.environments import Unavailable, as_helper, run_helper, say
+from bugbook.releases.environments import Unavailable, download_main, run_download
 from bugbook.releases.result import CONDA, PYPI
 from bugbook.releases.versions import order, parse, release_of
 
 FRESH_SECONDS = 24 * 3600
-ASK_SECONDS = 180
+FETCH_SECONDS = 180
 
 
 def published() -> list[str]:
@@ -21,7 +22,7 @@ def published() -> list[str]:
         path = cache.list_path(source)
         if not cache.listed(source) or time.time() - path.stat().st_mtime > FRESH_SECONDS:
             try:
-                run_helper("index", source, seconds=ASK_SECONDS)
+                run_download("index", source, seconds=FETCH_SECONDS)
             except Unavailable as reason:
                 instead = (
                     "Using its last answer" if cache.listed(source) else "Releases may be missing"
@@ -40,7 +41,7 @@ def versions_of(package: str) -> list[str]:
     return wheels.versions(package)
 
 
-def _ask(source: str) -> None:
+def _fetch_list(source: str) -> None:
     from bugbook.releases import conda, wheels
 
     if source == CONDA:
@@ -58,4 +59,4 @@ def _ask(source: str) -> None:
 
 
 if __name__ == "__main__":
-    as_helper(lambda: _ask(sys.argv[1]))
+    download_main(lambda: _fetch_list(sys.argv[1]))

@@ -73,7 +73,7 @@ def _names_in(source: str | bytes, package: Path) -> Iterator[str]:
 
 
 def _digests(name: str, content: bytes) -> tuple[str, ...]:
-    """As with the script itself, the newlines and a module's comments may change."""
+    """The file's digest with plain newlines and, for a module, that of its code alone."""
     content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
     whole = hashlib.sha256(content).hexdigest()
     if name.endswith(".py"):

@@ -14,7 +14,7 @@ from rattler.exceptions import SolverError
 from bugbook.process import channel
 from bugbook.process.limits import describe_exit
 from bugbook.releases import cache, conda, recipe, wheels
-from bugbook.releases.environments import Lacking, Unavailable, as_helper
+from bugbook.releases.environments import NoBuild, Unavailable, download_main
 from bugbook.releases.result import CONDA, PYPI
 from bugbook.releases.versions import release_of
 
@@ -31,8 +31,7 @@ exec "${0%/*}/prefix/bin/python" "$@"
 
 def build(release: str, source: str) -> None:
     folder = cache.folder_of(release, source)
-    folder.mkdir(parents=True)
-    cache.packages_folder().mkdir(exist_ok=True)
+    cache.start(folder, _LAUNCHER)
     install = _from_conda if source == CONDA else _from_pypi
     try:
         name, records = install(release, folder / "prefix")
@@ -40,10 +39,7 @@ def build(release: str, source: str) -> None:
         raise
     except Exception as error:
         raise Unavailable(f"cannot install from {source} ({error})") from error
-    launcher = folder / "python"
-    launcher.write_text(_LAUNCHER)
-    launcher.chmod(0o755)
-    _check_import(launcher, release, source)
+    _check_import(folder / "python", release, source)
     cache.mark_ready(folder, release, source, f"{source} {name}", map(conda.package_name, records))
 
 
@@ -51,7 +47,7 @@ def _from_conda(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
     builds = [record for record in conda.cpu_builds() if str(record.version) == release]
     pythons = recipe.rank_pythons(release, map(conda.python_of, builds))
     if not pythons:
-        raise Lacking(f"{CONDA} has no CPU build of {release}")
+        raise NoBuild(f"{CONDA} has no CPU build of {release}")
     # PyTorch's own wheels use MKL, and some bugs show only there.
     for pattern in ("cpu_mkl*", "cpu*"):
         for python in pythons:
@@ -62,7 +58,7 @@ def _from_conda(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
                 continue
             _install_conda(release, records, prefix, CONDA)
             return next(str(r.build) for r in records if r.name.normalized == "pytorch"), records
-    raise Lacking(f"{CONDA} lacks packages that its build of {release} needs on this machine")
+    raise NoBuild(f"{CONDA} lacks packages that its build of {release} needs on this machine")
 
 
 def _from_pypi(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
@@ -81,7 +77,7 @@ def _from_pypi(release: str, prefix: Path) -> tuple[str, list[RepoDataRecord]]:
         )
         return f"wheel for Python {python}", records
     oldest = recipe.dotted(recipe.OLDEST_PYTHON)
-    raise Lacking(f"{PYPI} has no wheel of {release} for Python {oldest} or later here")
+    raise NoBuild(f"{PYPI} has no wheel of {release} for Python {oldest} or later here")
 
 
 def _install_conda(
@@ -103,7 +99,7 @@ def _install_conda(
 
 
 def _announce(release: str, size: int, source: str, roughly: str) -> None:
-    """Say what is about to be downloaded, or refuse it if it has nowhere to go."""
+    """Say what is about to be downloaded, or refuse it if there is no room."""
     needed = _UNPACKED_PER_DOWNLOADED * size
     takes = f"the build from {source} needs {roughly} {cache.readable(needed)}"
     if needed > cache.limit():
@@ -118,19 +114,19 @@ def _announce(release: str, size: int, source: str, roughly: str) -> None:
 
 
 def _check_import(python: Path, release: str, source: str) -> None:
-    asked = subprocess.run(
+    imported = subprocess.run(
         [python, "-c", "import torch; print(torch.__version__)"],
         capture_output=True,
         text=True,
         errors="replace",
         cwd=python.parent,
     )
-    if asked.returncode:
-        why = asked.stderr.strip().rpartition("\n")[2] or describe_exit(asked.returncode)
-        raise Lacking(f"the build from {source} does not import on this machine ({why})")
-    if (reported := release_of(asked.stdout.split()[-1])) != release:
-        raise Lacking(f"the build from {source} calls itself {reported}")
+    if imported.returncode:
+        why = imported.stderr.strip().rpartition("\n")[2] or describe_exit(imported.returncode)
+        raise NoBuild(f"the build from {source} does not import on this machine ({why})")
+    if (reported := release_of(imported.stdout.split()[-1])) != release:
+        raise NoBuild(f"the build from {source} calls itself {reported}")
 
 
 if __name__ == "__main__":
-    as_helper(lambda: build(*sys.argv[1:]))
+    download_main(lambda: build(*sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""One job of the matrix: some scripts on one build. It may run on another machine."""
+"""Run one job of the matrix, which may be on another machine."""
 
 import shutil
 import sys
@@ -20,10 +20,10 @@ from bugbook.verdict.reasons import Reason
 from bugbook.verdict.runner import Runner
 
 KEPT_MESSAGE = 400
-_SMALLEST_SHARE = 4 * cache.GB
+_MIN_MEMORY_SHARE = 4 * cache.GB
 
 # Why a build could not be had, so that the other jobs of the same matrix do not try again.
-_refusals: dict[object, str] = {}
+_unavailable: dict[object, str] = {}
 
 
 @dataclass(frozen=True)
@@ -46,27 +46,27 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Job:
-    """Several scripts share one import of torch. A single one has a process to itself."""
+class MatrixJob:
+    """Scripts to run on one build. If there are several, they share one import of torch."""
 
-    matrix: str  # tells one matrix from the next
+    matrix_id: str
     build: Build
     requirements: tuple[str, ...]  # to add to the build
     targets: dict[int, Target]  # by their places in the request
     gpus: int  # that its scripts want
     runner: Runner
-    neighbours: int  # how many jobs may be running on this machine
+    at_once: int  # how many jobs may be running on this machine
 
     @property
     def needs_cuda_build(self) -> bool:
-        """Without a GPU of either kind, the far larger CUDA build could run nothing more."""
+        """Whether there is a GPU, real or dry, to justify the far larger CUDA build."""
         return bool(self.runner.dry_gpus or (self.gpus and shutil.which("nvidia-smi")))
 
 
-def run_job(job: Job) -> list[Result]:
+def run_job(job: MatrixJob) -> list[Result]:
     """One result for each target, in order."""
     build = job.build
-    asked = Result(
+    blank = Result(
         Verdict.CANNOT_RUN,
         job.runner.evidence,
         torch=str(build),
@@ -81,40 +81,40 @@ def run_job(job: Job) -> list[Result]:
             lease(0 if job.runner.dry_gpus else job.gpus) as env,
         ):
             if build.package != "torch":
-                asked = replace(asked, package_version=additions.version(python, build.package))
+                blank = replace(blank, package_version=additions.version(python, build.package))
             free = host.usable_memory()
-            share = min(max(free // job.neighbours, _SMALLEST_SHARE), free)
+            share = min(max(free // job.at_once, _MIN_MEMORY_SHARE), free)
             memory = job.runner.memory_bytes or share
             outcomes = _outcomes(
                 job, replace(job.runner, python=python, memory_bytes=memory, env=env)
             )
-            results = [_result(replace(asked, build=name), outcome) for outcome in outcomes]
+            results = [_result(replace(blank, build=name), outcome) for outcome in outcomes]
     except Unavailable as why:
-        results = [asked.undecided(Reason.UNAVAILABLE, without_paths(str(why)))] * len(job.targets)
+        results = [blank.undecided(Reason.UNAVAILABLE, without_paths(str(why)))] * len(job.targets)
     names = (target.name for target in job.targets.values())
     return [replace(result, target=name) for name, result in zip(names, results, strict=True)]
 
 
 def environment_of(python: str) -> str:
-    """The same for `python` and `python3` in one folder, if they are one program."""
+    """A digest that names an interpreter. `python` and `python3` in one folder share it."""
     path = Path(shutil.which(python) or python).absolute()
     return digest(f"{path.parent} {path.resolve()}")[:8]
 
 
 @contextmanager
-def _interpreter(job: Job) -> Iterator[tuple[Path, str]]:
-    key = (job.matrix, job.build, job.requirements, job.needs_cuda_build)
-    if key in _refusals:
-        raise Unavailable(_refusals[key])
+def _interpreter(job: MatrixJob) -> Iterator[tuple[Path, str]]:
+    key = (job.matrix_id, job.build, job.requirements, job.needs_cuda_build)
+    if key in _unavailable:
+        raise Unavailable(_unavailable[key])
     with ExitStack() as held:
         try:
             yield _provide(job, held, job.needs_cuda_build)
         except Unavailable as why:
-            _refusals[key] = str(why)
+            _unavailable[key] = str(why)
             raise
 
 
-def _provide(job: Job, held: ExitStack, cuda: bool) -> tuple[Path, str]:
+def _provide(job: MatrixJob, held: ExitStack, cuda: bool) -> tuple[Path, str]:
     if job.build.release:
         base = held.enter_context(environments.provide(job.build.release, cuda))
         python, name = base.python, base.build
@@ -130,7 +130,7 @@ def _provide(job: Job, held: ExitStack, cuda: bool) -> tuple[Path, str]:
     return added.python, f"{name} {added.build}"
 
 
-def _outcomes(job: Job, runner: Runner) -> list[Outcome]:
+def _outcomes(job: MatrixJob, runner: Runner) -> list[Outcome]:
     try:
         with runner.sharing_import() as shared:
             return list(map(shared if len(job.targets) > 1 else runner.run, job.targets.values()))
@@ -140,10 +140,10 @@ def _outcomes(job: Job, runner: Runner) -> list[Outcome]:
         raise Unavailable(f"the interpreter does not start ({error.strerror})") from error
 
 
-def _result(asked: Result, outcome: Outcome) -> Result:
+def _result(blank: Result, outcome: Outcome) -> Result:
     outcome = outcome.with_text(lambda text: trim(without_paths(text)))
     message = trim(outcome.message, KEPT_MESSAGE, " ")
-    outcome = replace(outcome, torch=outcome.torch or asked.torch, message=message)
+    outcome = replace(outcome, torch=outcome.torch or blank.torch, message=message)
     return replace(
-        asked, **vars(outcome), failures=int(bool(outcome.symptom)), runs=1, observed=True
+        blank, **vars(outcome), failures=int(bool(outcome.symptom)), runs=1, observed=True
     )

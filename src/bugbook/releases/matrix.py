@@ -16,9 +16,10 @@ from tqdm import tqdm
 from bugbook.catalog.targets import Target
 from bugbook.core.errors import UsageError
 from bugbook.core.files import prepare_folder
+from bugbook.core.progress import say
 from bugbook.process.jobs import run_jobs
 from bugbook.releases import cache, environments, index, versions
-from bugbook.releases.job import Build, Job, run_job
+from bugbook.releases.job import Build, MatrixJob, run_job
 from bugbook.releases.result import Result, combine
 from bugbook.verdict.interpreter import find_python
 from bugbook.verdict.judge import beside_each_other
@@ -98,7 +99,8 @@ def run_matrix(
 
 def plan(
     targets: Sequence[Target], builds: Sequence[Build], options: Options, workers: int
-) -> Iterator[Job]:
+) -> Iterator[MatrixJob]:
+    """The jobs of a matrix. Scripts that can share an import of torch go in one job."""
     may_share = options.runs == 1 and not options.fresh
     together: list[tuple[int, Target]] = []
     groups: list[dict[int, Target]] = []
@@ -111,13 +113,13 @@ def plan(
     parts = max(math.ceil(len(together) / _SCRIPTS_PER_JOB), workers // len(builds), 1)
     parts = min(parts, math.ceil(len(together) / 4))
     groups = [dict(together[start::parts]) for start in range(parts)] + groups
-    matrix, neighbours = uuid.uuid4().hex, min(workers, len(groups) * len(builds))
+    matrix_id, at_once = uuid.uuid4().hex, min(workers, len(groups) * len(builds))
     for build in builds:
         for group in groups:
             first = next(iter(group.values()))
             requirements = _requirements(build, options.requirements, _packages_of(first))
             gpus = _gpus_wanted(first) if len(group) == 1 else 0
-            yield Job(matrix, build, requirements, group, gpus, options.runner, neighbours)
+            yield MatrixJob(matrix_id, build, requirements, group, gpus, options.runner, at_once)
 
 
 def _parse_package(package: str | None) -> tuple[str, str | None]:
@@ -134,9 +136,9 @@ def _packages_of(target: Target) -> tuple[str, ...]:
 
 
 def _requirements(build: Build, asked: Sequence[str], declared: Sequence[str]) -> tuple[str, ...]:
-    """bug.toml's packages go only into a build that bugbook is putting together anyway."""
-    assembled = build.release or build.package_version or asked
-    chosen = {_name_in(text): text for text in declared if assembled}
+    """What to add to `build`. bug.toml's packages count only if something is installed anyway."""
+    installs = build.release or build.package_version or asked
+    chosen = {_name_in(text): text for text in declared if installs}
     for text in asked:
         if _name_in(text) in ("torch", build.package_version and build.package):
             raise UsageError(f"--with cannot choose {text!r}: that is for --torch or --package.")
@@ -169,11 +171,11 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _announce_downloads(jobs: Sequence[Job]) -> None:
+def _announce_downloads(jobs: Sequence[MatrixJob]) -> None:
     wanted = {(job.build.release, job.needs_cuda_build) for job in jobs}
     missing = {name for name, cuda in wanted if name and not environments.cached(name, cuda)}
     if len(missing) > 1:
-        environments.say(
+        say(
             f"{len(missing)} releases are not in {cache.root()} yet. Each is a download of about "
             "0.3 GB from conda-forge, or 0.6 to 3 GB from PyPI."
         )

@@ -1,4 +1,4 @@
-"""What goes beside each release of torch. Pure functions."""
+"""Choose the Python and the other packages to install with a release of torch."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ WHEEL_PYTHONS = ((3, 7), (3, 9), (3, 10), (3, 11), (3, 13), (3, 15))
 
 
 def rank_pythons(release: str, offered: Iterable[Python]) -> list[Python]:
-    """Nearest first to a Python of the release's own time, on which all of it works."""
+    """Sort Pythons by nearness to one of the release's own time, on which all of it works."""
     version = order(release).release
     best = 7 if version < (1, 11) else 10 if version < (2, 1) else 11
     usable = {python for python in offered if python >= OLDEST_PYTHON}

@@ -1,9 +1,10 @@
 """One cell of the matrix: what one script did on one build."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import msgspec
 
 from bugbook.releases.versions import release_of
 from bugbook.verdict.outcome import Outcome, Verdict
@@ -11,9 +12,9 @@ from bugbook.verdict.outcome import Outcome, Verdict
 CONDA, PYPI = "conda-forge", "PyPI"  # the first word of a published build's name
 INSTALLED = "installed"  # the running interpreter's `environment`, the same on every machine
 
-# Of several runs, the first verdict in this order speaks for all. One failure proves a bug, and
+# Of several runs, the first verdict in this order is the result. One failure proves a bug, and
 # a run that could not finish keeps the others from proving its absence.
-_WEIGHT = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.CANNOT_RUN, Verdict.ABSENT)
+_PRECEDENCE = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.CANNOT_RUN, Verdict.ABSENT)
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,8 @@ class Result(Outcome):
     def flaky(self) -> bool:
         return 0 < self.failures < self.runs
 
-    @property
-    def outcome(self) -> Outcome:
-        """For the notebooks that ask `Workbook.recorded` for it."""
-        return self
-
     def to_json(self) -> dict[str, Any]:
-        table = dataclasses.asdict(self)
+        table = msgspec.to_builtins(self)
         del table["usage"]  # it differs from run to run
         return {"target": self.target, "torch": self.torch, "detail": self.detail, **table}
 
@@ -56,8 +52,8 @@ class Result(Outcome):
 def combine(results: Sequence[Result]) -> Result:
     """One result for several runs of one script on one build."""
     ran = [result for result in results if result.runs] or results
-    return dataclasses.replace(
-        min(ran, key=lambda result: _WEIGHT.index(result.verdict)),
+    return replace(
+        min(ran, key=lambda result: _PRECEDENCE.index(result.verdict)),
         failures=sum(result.failures for result in ran),
         runs=sum(result.runs for result in ran),
     )

@@ -1,6 +1,6 @@
-"""Say where a bug came and went. Pure functions: no processes and no files.
+"""Find the releases in which a bug came and went.
 
-Histories are not monotonic, so this reports every change instead of searching for one.
+A bug can come back, so this lists every change instead of searching for one.
 """
 
 from collections.abc import Iterable, Sequence
@@ -58,9 +58,12 @@ class Change:
         if self.exact:
             return f"{self.kind} in {self.after}"
         known = self.package == "torch" and order(self.before).release in _NEXT
-        gap = f"{'' if known else 'any '}releases between them were not run"
         if self.undecided:
             gap = f"no verdict on {', '.join(self.undecided)}"
+        elif known:
+            gap = "releases between them were not run"
+        else:
+            gap = "any releases between them were not run"
         return f"{self.kind} after {self.before}, by {self.after} ({gap})"
 
 
@@ -72,7 +75,7 @@ class Summary:
     changes: tuple[Change, ...]
 
     def __str__(self) -> str:
-        """Such as "already in 1.7.0, the oldest release with a verdict; fixed in 1.8.0"."""
+        """The changes in words, such as "broke in 2.1.0; fixed in 2.2.0"."""
         decided = sorted(self.affected + self.clean, key=order)
         if not decided:
             return "no release gave a verdict"
@@ -91,7 +94,7 @@ class Summary:
 
 
 def summarise(results: Iterable[Result]) -> Summary:
-    """`results` are one script's, in any order. A release has the bug if any build of it does."""
+    """Sum up one script's results. A release has the bug if any build of it does."""
     verdicts: dict[str, set[Verdict]] = {}
     package = "torch"
     for result in sorted(results, key=lambda result: order(result.version)):
@@ -133,7 +136,7 @@ def group_by_output(results: Iterable[Result]) -> dict[str, list[Result]]:
 
 
 def spans(chosen: Iterable[str], among: Sequence[str]) -> str:
-    """Such as "1.7.0, 2.1.0 to 2.5.1": neighbours in `among` are folded into a range."""
+    """Fold neighbours in `among` into ranges, such as "1.7.0, 2.1.0 to 2.5.1"."""
     members = set(chosen)
     runs = [list(run) for inside, run in groupby(among, members.__contains__) if inside]
     return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(run) for run in runs)

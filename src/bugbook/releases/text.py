@@ -1,6 +1,5 @@
-"""The rows of the matrix, and what they add up to, in words."""
+"""Show a matrix's results as rows, sentences or JSON."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -54,7 +53,7 @@ def _conclusions_as_json(target: Target, results: Sequence[Result]) -> dict[str,
         "text": "\n".join(conclusions(results)),
         "checks_nothing": any(result.reason is Reason.CHECKS_NOTHING for result in results),
         "changes": [
-            {**dataclasses.asdict(change), "exact": change.exact, "link": change.link}
+            {**vars(change), "exact": change.exact, "link": change.link}
             for change in summary.changes
         ],
         "outputs": [
@@ -69,6 +68,7 @@ def _conclusions_as_json(target: Target, results: Sequence[Result]) -> dict[str,
 
 
 def outputs(results: Sequence[Result]) -> Iterator[str]:
+    """What each group of releases printed, where none failed and that is the evidence."""
     groups = group_by_output(results)
     failed = any(result.failures for result in results)
     passed = all(result.verdict is Verdict.ABSENT for result in results)
@@ -84,5 +84,5 @@ def outputs(results: Sequence[Result]) -> Iterator[str]:
 
 
 def printable(text: str) -> str:
-    """A script's output must not steer the terminal."""
+    """Escape control characters, so that a script's output cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

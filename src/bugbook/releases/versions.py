@@ -37,11 +37,10 @@ def select(spec: str, published: Callable[[], Iterable[str]], package: str = "to
     """
     texts = [item.strip() for item in spec.strip().rstrip(",").split(",")]
     # Other packages have versions such as 2.0rc1 and 4.8.1.78.
-    odd = {t for t in texts if package != "torch" and parse(t) and not re.fullmatch(_NUMBER, t)}
-    items = [
-        _bounds(text, _OLDEST if package == "torch" else ()) for text in texts if text not in odd
-    ]
-    chosen = odd | {_name(low) for _, low, high in items if low == high and len(low) == 3}
+    is_torch = package == "torch"
+    verbatim = {t for t in texts if not is_torch and parse(t) and not re.fullmatch(_NUMBER, t)}
+    items = [_bounds(text, _OLDEST if is_torch else ()) for text in texts if text not in verbatim]
+    chosen = verbatim | {_name(low) for _, low, high in items if low == high and len(low) == 3}
     ranges = [(text, low, high) for text, low, high in items if low != high or len(low) < 3]
     known = {name: order(name).release for name in published()} if ranges else {}
     for text, low, high in ranges:
@@ -55,7 +54,7 @@ def select(spec: str, published: Callable[[], Iterable[str]], package: str = "to
 
 
 def _bounds(item: str, oldest: tuple[int, ...]) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
-    """An empty bound is no bound."""
+    """The item with its lowest and highest version. An empty tuple is no bound."""
     if item.lower() == "all":
         return item, oldest, ()
     if found := re.fullmatch(_NUMBER, item):

@@ -25,16 +25,18 @@ class NoWheel(Exception):
 
 
 def versions(package: str, python: str | None = None) -> list[str]:
-    """With `python`, only those with a wheel for it. uv has no such query, so pip asks."""
+    """A package's versions, or those with a wheel for `python`. Only pip can list them."""
     query = ["index", "versions", package, "-vv", "--retries", "1", "--timeout", "15"]
     query += ["--python-version", python, "--only-binary", ":all:"] if python else []
-    asked = subprocess.run([sys.executable, "-m", "pip", *query], capture_output=True, text=True)
-    if found := re.search(r"^Available versions: (.*)", asked.stdout, re.MULTILINE):
+    listing = subprocess.run([sys.executable, "-m", "pip", *query], capture_output=True, text=True)
+    if found := re.search(r"^Available versions: (.*)", listing.stdout, re.MULTILINE):
         return found[1].split(", ")
     # pip takes an index that it cannot read for an empty one, and says so only in its log.
-    failure = re.search(r"Could not fetch URL \S+: (?!404)(.{0,200})", asked.stdout + asked.stderr)
-    if failure or "No matching distribution" not in asked.stderr:
-        why = failure[1] if failure else asked.stderr.strip().rpartition("\n")[2]
+    failure = re.search(
+        r"Could not fetch URL \S+: (?!404)(.{0,200})", listing.stdout + listing.stderr
+    )
+    if failure or "No matching distribution" not in listing.stderr:
+        why = failure[1] if failure else listing.stderr.strip().rpartition("\n")[2]
         raise OSError(f"cannot list the releases of {package}: {why}")
     return []
 
@@ -42,7 +44,7 @@ def versions(package: str, python: str | None = None) -> list[str]:
 def download_size(requirements: Sequence[str], python: str) -> int | None:
     """Resolve without installing. None if the index does not give the sizes."""
     options = ["--python-version", python, "--python", sys.executable, "--format", "pylock.toml"]
-    with tempfile.TemporaryDirectory(dir=cache.packages_folder()) as scratch:
+    with _scratch_folder() as scratch:
         packages = tomllib.loads(_resolve(scratch, requirements, *options))["packages"]
     sizes = [max(w.get("size", 0) for w in p["wheels"]) for p in packages if p.get("wheels")]
     return sum(sizes) if all(sizes) else None
@@ -56,12 +58,12 @@ def add(
     target: Path,
 ) -> list[str]:
     """Install in `target` what `python` lacks of `requirements`. Returns their pinned versions."""
-    with tempfile.TemporaryDirectory(dir=cache.packages_folder()) as scratch:
+    with _scratch_folder() as scratch:
         # uv keeps to the versions in its output file wherever it can.
         pins = (f"{name}=={version}" for name, version in present.items() if name != "torch")
         Path(scratch, "pins.txt").write_text("\n".join(pins))
         Path(scratch, "limits.txt").write_text("\n".join(constraints))
-        Path(scratch, "torch.txt").write_text("torch" * ("torch" in present))
+        Path(scratch, "torch.txt").write_text("torch" if "torch" in present else "")
         options = ["--python", str(python), "--no-header", "--no-annotate", "-c", "limits.txt"]
         if not order(present.get("torch", "0")).is_prerelease:  # which no index would have
             fitting = _resolve(scratch, requirements, *options, "-o", "pins.txt")
@@ -94,7 +96,7 @@ def _resolve(scratch: str, requirements: Sequence[str], *options: str) -> str:
 
 
 def install(requirements: Sequence[str], python: Path, on_line: Callable[[str], object]) -> None:
-    with tempfile.TemporaryDirectory(dir=cache.packages_folder()) as scratch:
+    with _scratch_folder() as scratch:
         command = _uv(scratch, "install", "--python", str(python), *_ONLY_WHEELS, *requirements)
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as installer:
             assert installer.stderr
@@ -106,6 +108,11 @@ def install(requirements: Sequence[str], python: Path, on_line: Callable[[str], 
                     lines.append(line)
     if installer.returncode:
         raise OSError(" ".join(lines))
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A temporary folder in the cache, so that the next install removes it after a kill."""
+    return tempfile.TemporaryDirectory(dir=cache.packages_folder())
 
 
 def _uv(scratch: str, *arguments: str) -> list[str]:
