@@ -64,7 +64,7 @@ lint: $(call installed,lint)
 	$(PY) -c "from importlinter.cli import lint_imports_command as lint; lint()"
 
 refresh: $(call installed,test)
-	@$(PY) -m bugbook.notebook.refresh $(ARGS)
+	@$(PY) -m bugbook run --update --out build/refresh $(ARGS)
 
 bench: $(call installed,test)
 	@$(PY) -m bugbook.bench $(ARGS)

@@ -1,4 +1,4 @@
-"""Small executed notebooks, for the tests of the site."""
+"""Small notebooks, for the tests of `run` and of the site."""
 
 import base64
 import io
@@ -13,6 +13,17 @@ from bugbook.cli import main
 def write(folder, name, *cells):
     folder.mkdir(exist_ok=True)
     nbformat.write(new_notebook(cells=list(cells)), folder / f"{name}.ipynb")
+
+
+def bug_folder(parent, name, *sources, tags=()):
+    """A folder whose notebook has these cells, each with an output that is out of date."""
+    cells = [new_code_cell("repeats = 7", metadata={"tags": ["parameters"]})]
+    for source in sources:
+        stale = {"outputs": [new_output("stream", text="stale")], "execution_count": 1}
+        cells.append(new_code_cell(source, metadata={"tags": list(tags)}, **stale))
+    write(parent / name, name, *cells)
+    (parent / name / "bug.toml").write_text(f'format = 1\nid = "{name}"\ntitle = "{name}"\n')
+    return str(parent / name)
 
 
 def card(records=(), **facts):

@@ -10,7 +10,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from bugbook.catalog import discovery
 from bugbook.catalog.targets import scripts_of
 from bugbook.notebook import notebooks
-from bugbook.notebook.refresh import code_digest
+from bugbook.notebook.notebooks import code_digest
 from bugbook.releases import affected
 
 CHAPTERS = discovery.built_in().chapters()

@@ -12,29 +12,17 @@ from pathlib import Path
 import nbformat
 import psutil
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook, new_output
+from toy_notebooks import bug_folder
 from toy_torch import wait_for
 
 from bugbook.catalog import discovery
 from bugbook.cli import main
 from bugbook.core import host
-from bugbook.notebook import notebooks, refresh, results
+from bugbook.notebook import notebooks, results
 
 pytestmark = pytest.mark.slow
 
 STRAY = "import subprocess; open({!r}, 'w').write(str(subprocess.Popen(['sleep', '300']).pid))"
-
-
-def report(parent, name, *sources, tags=()):
-    folder = parent / name
-    folder.mkdir()
-    (folder / "bug.toml").write_text(f'format = 1\nid = "{name}"\ntitle = "{name}"\n')
-    cells = [new_code_cell("repeats = 7", metadata={"tags": ["parameters"]})]
-    for source in sources:
-        stale = {"outputs": [new_output("stream", text="stale")], "execution_count": 1}
-        cells.append(new_code_cell(source, metadata={"tags": list(tags)}, **stale))
-    nbformat.write(new_notebook(cells=cells), folder / f"{name}.ipynb")
-    return str(folder)
 
 
 def gone(pid_file):
@@ -46,10 +34,10 @@ def gone(pid_file):
 
 def test_each_broken_notebook_is_reported_and_the_others_still_run(tmp_path, capsys):
     folders = [
-        report(tmp_path, "raises", "raise ValueError('no good')", "1"),
-        report(tmp_path, "crashes", "import os; os.abort()", "1"),
-        report(tmp_path, "exits", "import sys; sys.exit(0)", "1"),
-        report(tmp_path, "fine", STRAY.format(str(tmp_path / "pid")), "print(repr(repeats))"),
+        bug_folder(tmp_path, "raises", "raise ValueError('no good')", "1"),
+        bug_folder(tmp_path, "crashes", "import os; os.abort()", "1"),
+        bug_folder(tmp_path, "exits", "import sys; sys.exit(0)", "1"),
+        bug_folder(tmp_path, "fine", STRAY.format(str(tmp_path / "pid")), "print(repr(repeats))"),
     ]
     out = tmp_path / "out {x}"
     assert main(["run", *folders, "-p", "repeats", "1e1", "--out", str(out), "--jobs", "2"]) == 1
@@ -69,7 +57,7 @@ def test_a_hang_is_stopped_and_earlier_results_are_kept(tmp_path):
     out = tmp_path / "out"
     out.mkdir()
     results.store(out, results.RunResult("earlier", "ok"))
-    folder = report(tmp_path, "hangs", "import time; time.sleep(300)")
+    folder = bug_folder(tmp_path, "hangs", "import time; time.sleep(300)")
     assert main(["run", folder, "--out", str(out), "--timeout", "3"]) == 1
     stored = json.loads((out / "results.json").read_text())
     assert stored["format"] == 1
@@ -80,7 +68,7 @@ def test_a_hang_is_stopped_and_earlier_results_are_kept(tmp_path):
 
 def test_a_notebook_that_eats_memory_is_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "free_memory", lambda: 500 * host.MIB)
-    folder = report(tmp_path, "eats", "import time; held = b'x' * 2**29; time.sleep(300)")
+    folder = bug_folder(tmp_path, "eats", "import time; held = b'x' * 2**29; time.sleep(300)")
     assert main(["run", folder, "--out", str(tmp_path / "out")]) == 1
     assert "memory limit" in results.load(tmp_path / "out")["eats"].error
 
@@ -88,7 +76,7 @@ def test_a_notebook_that_eats_memory_is_stopped(tmp_path, monkeypatch):
 def test_timing_cells_never_overlap(tmp_path):
     log = tmp_path / "log"
     cell = f"import time\nfor mark in '()':\n  open({str(log)!r}, 'a').write(mark); time.sleep(1)"
-    folders = [report(tmp_path, name, cell, tags=["timing"]) for name in ("one", "two")]
+    folders = [bug_folder(tmp_path, name, cell, tags=["timing"]) for name in ("one", "two")]
     assert main(["run", *folders, "--out", str(tmp_path / "out"), "--jobs", "2"]) == 0
     assert log.read_text() == "()()"
 
@@ -96,7 +84,7 @@ def test_timing_cells_never_overlap(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_no_file_and_no_process(tmp_path, number):
     pid, out = tmp_path / "pid", tmp_path / "out"
-    folder = report(tmp_path, "slow", STRAY.format(str(pid)), "import time; time.sleep(300)")
+    folder = bug_folder(tmp_path, "slow", STRAY.format(str(pid)), "import time; time.sleep(300)")
     with subprocess.Popen(
         [sys.executable, "-m", "bugbook", "run", folder, "--out", out],
         stderr=subprocess.PIPE,
@@ -117,7 +105,7 @@ def test_an_interrupt_leaves_no_file_and_no_process(tmp_path, number):
 def test_a_kill_takes_the_kernels_children_too(tmp_path):
     pid = tmp_path / "pid"
     stray = STRAY.format(str(pid)).replace("'300']", "'300'], start_new_session=True")
-    folder = report(tmp_path, "slow", stray, "import time; time.sleep(300)")
+    folder = bug_folder(tmp_path, "slow", stray, "import time; time.sleep(300)")
     command = [sys.executable, "-m", "bugbook", "run", folder, "--out", tmp_path / "out"]
     with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}) as run:
         wait_for(lambda: pid.exists() and pid.read_text())
@@ -127,7 +115,7 @@ def test_a_kill_takes_the_kernels_children_too(tmp_path):
 
 def test_a_report_has_its_files_and_a_flood_of_output_is_cut_aloud(tmp_path, capsys):
     cell = "import helper\nprint(open('data/a.txt').read() * helper.TIMES)"
-    folder = Path(report(tmp_path, "loud", cell))
+    folder = Path(bug_folder(tmp_path, "loud", cell))
     (folder / "data").mkdir()
     (folder / "data/a.txt").write_text("x")
     (folder / "helper.py").write_text("TIMES = 5_000_000")
@@ -140,7 +128,7 @@ def test_a_flood_keeps_its_ends_and_never_leaves_the_kernel(tmp_path, monkeypatc
     monkeypatch.setattr(host, "free_memory", lambda: 600 * host.MIB)
     cell = "print('first'); get_ipython().run_cell('pass')\n"
     cell += "for _ in range(1000): print('x' * 10**6)\nprint('last')"
-    folder = report(tmp_path, "loud", cell, "print('next')", "'y' * 5_000_000")
+    folder = bug_folder(tmp_path, "loud", cell, "print('next')", "'y' * 5_000_000")
     assert main(["run", folder, "--out", str(tmp_path / "out")]) == 0
     cells = notebooks.read(tmp_path / "out/loud.ipynb").cells
     printed = "".join(output.text for output in cells[1].outputs)
@@ -159,14 +147,14 @@ def test_a_full_disk_keeps_the_old_file(tmp_path, monkeypatch, capsys):
     results.output_folder(out).write({"fine.ipynb": "the old one"})
     before = {path.name: path.read_text() for path in out.iterdir()}
     monkeypatch.setattr(os, "fsync", full)
-    assert main(["run", report(tmp_path, "fine", "1"), "--out", str(out)]) == 1
+    assert main(["run", bug_folder(tmp_path, "fine", "1"), "--out", str(out)]) == 1
     assert "No space left on device" in capsys.readouterr().err
     assert {path.name: path.read_text() for path in out.iterdir()} == before
 
 
 def test_a_run_replaces_its_own_notebook_and_no_other(tmp_path, capsys):
     ran, out = tmp_path / "ran", tmp_path / "out"
-    folder = report(tmp_path, "a", f"open({str(ran)!r}, 'a').write('x')")
+    folder = bug_folder(tmp_path, "a", f"open({str(ran)!r}, 'a').write('x')")
     command = ["run", folder, "--out", str(out)]
     assert main(command) == main(command) == 0
     (out / ".bugbook-run.json").unlink()  # as the first release left its folders
@@ -195,6 +183,9 @@ def test_a_run_replaces_its_own_notebook_and_no_other(tmp_path, capsys):
         (["--device", "gpu"], "device must be auto, cpu, cuda or cuda:N"),
         (["--device", "cuda:99"], "device cuda:99 is not there"),
         (["--device", "cpu", "-p", "device", "cuda"], "device is given twice"),
+        (["--force"], "go with --update"),
+        (["--update", "--device", "cpu"], "its own parameters"),
+        (["--update", "--dry-gpus", "1"], "its own parameters"),
         (["--out", __file__], "it is not a folder"),
         (
             ["--out", str(discovery.PACKAGE.parents[1] / "notebooks")],
@@ -209,57 +200,9 @@ def test_bad_usage_gets_one_message_before_any_work(tmp_path, capsys, arguments,
     assert not (tmp_path / "out").exists()
 
 
-def test_refresh_leaves_a_notebook_that_failed_alone(tmp_path):
-    good, bad = report(tmp_path, "good", "print('new')"), report(tmp_path, "bad", "1 / 0")
-    before = (tmp_path / "bad/bad.ipynb").read_bytes()
-    assert refresh.refresh([good, bad], tmp_path / "run") == 1
-    assert (tmp_path / "bad/bad.ipynb").read_bytes() == before
-    text = (tmp_path / "good/good.ipynb").read_text()
-    assert "new\\n" in text
-    assert "papermill" not in text
-
-
-def ran(device="cpu", torch="2.16.0", code="book.card()", shown="def fix(): ...", plot=None):
-    text = new_output(
-        "display_data", {"text/plain": shown}, metadata={"bugbook": {"device": device}}
-    )
-    picture = new_output("display_data", {"image/png": ""}, metadata={"image/png": plot or {}})
-    notebook = refresh.tidy(new_notebook(cells=[new_code_cell(code, outputs=[text, picture])]))
-    notebook.metadata.bugbook.torch = torch
-    return notebook
-
-
-@pytest.mark.parametrize(
-    ("committed", "fresh", "kept"),
-    [
-        (ran("cuda:0"), ran(), True),
-        (ran(plot={"on_gpu": True}), ran(), True),
-        (ran("cuda:0"), ran("cuda:0"), False),
-        (ran(), ran(), False),
-        (ran("cuda:0"), ran(code="book.card(); 1"), False),
-        (ran("cuda:0"), ran(shown="def other(): ..."), False),
-        (ran(), ran(torch="2.11.0"), True),
-        (ran(), ran("cuda:0", torch="2.11.0"), False),
-        (ran(torch="2.9.0"), ran(), False),
-    ],
-)
-def test_refresh_keeps_better_outputs_while_they_are_current(committed, fresh, kept):
-    assert bool(refresh.why_keep(committed, fresh)) is kept
-
-
-def test_refresh_with_check_fails_where_nbval_would(tmp_path, monkeypatch, capsys):
-    folder = report(tmp_path, "drifts", "import os; print(os.environ.get('WORD'))")
-    assert refresh.refresh([folder], tmp_path / "run", check=True) == 0
-    before = Path(folder, "drifts.ipynb").read_bytes()
-    monkeypatch.setenv("WORD", "other")
-    assert refresh.refresh([folder], tmp_path / "run", check=True) == 1
-    assert "cell 2 gave {'stdout': 'other" in capsys.readouterr().out
-    assert Path(folder, "drifts.ipynb").read_bytes() == before
-
-
 def test_a_notebook_that_needs_what_the_system_lacks_is_skipped_aloud(tmp_path):
     cell = "from bugbook.core.errors import Unsupported\nraise Unsupported('it has no pages')"
-    folder = report(tmp_path, "lacks", cell, "1 / 0")
+    folder = bug_folder(tmp_path, "lacks", cell, "1 / 0")
     assert main(["run", folder, "--out", str(tmp_path / "out")]) == 0
     result = results.load(tmp_path / "out")["lacks"]
     assert (result.status, result.error) == ("skipped", "it has no pages")
@@ -273,7 +216,7 @@ def test_a_notebook_that_needs_what_the_system_lacks_is_skipped_aloud(tmp_path):
     assert "it has no pages" in printed
 
 
-@pytest.mark.parametrize("module", ["batch.run", "batch.worker", "site.build"])
+@pytest.mark.parametrize("module", ["notebook.run", "notebook.worker", "site.build"])
 def test_jupyterlabs_slow_grammar_is_not_loaded(tmp_path, module):
     (tmp_path / "rfc3987_syntax.py").write_text("raise SystemExit('it was loaded')")
     subprocess.run([sys.executable, "-c", f"import bugbook.{module}"], cwd=tmp_path, check=True)

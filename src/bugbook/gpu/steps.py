@@ -9,7 +9,7 @@ from pathlib import Path
 from bugbook.catalog import discovery
 from bugbook.catalog.records import Chapter
 from bugbook.core.errors import unknown
-from bugbook.notebook import notebooks, refresh
+from bugbook.notebook import notebooks
 
 ROOT = discovery.PACKAGE.parents[1]
 
@@ -52,8 +52,8 @@ def _pytest(name: str, path: Path, by_default: bool = True) -> Step:
 def _refresh(chapter: Chapter) -> Step:
     cells = notebooks.code_cells(notebooks.read(chapter.notebook))
     on_gpu = (chapter.bug and chapter.bug.gpus) or any("book.device" in c.source for c in cells)
-    arguments = ("-m", "bugbook.notebook.refresh", "--check", chapter.id)
-    product = ROOT / refresh.RUN_FOLDER / chapter.notebook.name
+    arguments = ("-m", "bugbook", "run", "--update", "--check", "--out=build/refresh", chapter.id)
+    product = ROOT / "build/refresh" / chapter.notebook.name
     return Step(f"refresh-{chapter.id}", arguments, product=product, by_default=bool(on_gpu))
 
 
@@ -69,5 +69,5 @@ def code_digest() -> str:
     paths = sorted(path for folder in ("src", "tests") for path in (ROOT / folder).rglob("*"))
     parts = [p.read_bytes() for p in paths if p.suffix in (".py", ".c", ".h", ".toml", ".json")]
     for chapter in discovery.built_in().chapters():
-        parts.append(refresh.code_digest(notebooks.read(chapter.notebook)).encode())
+        parts.append(notebooks.code_digest(notebooks.read(chapter.notebook)).encode())
     return hashlib.sha256(b"".join(parts)).hexdigest()[:12]

@@ -75,6 +75,7 @@ def _execute(
         )
         with suppress(UsageError):  # stopped before it wrote, or while it did
             notebook = notebooks.read(folder / "out.ipynb")
+    notebooks.stamp(notebook)
     why = finished.failure(limits)
     in_a_cell = why and notebooks.mark_stopped(notebook, why)
     result = results.of_notebook(job.id, notebook, None if in_a_cell else why)

@@ -1,6 +1,9 @@
 """Read notebook files, and what a run has stored in their outputs."""
 
+import hashlib
+import importlib.metadata
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +44,28 @@ def tags(cell: NotebookNode) -> list[str]:
 
 def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
     return [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
+
+
+def code_digest(notebook: NotebookNode) -> str:
+    code = "\0".join(cell.source for cell in code_cells(notebook))
+    return hashlib.sha256(code.encode()).hexdigest()
+
+
+def stamp(notebook: NotebookNode) -> None:
+    """Note which code and which torch the outputs are from. Call it on the machine that ran it."""
+    notebook.metadata.bugbook = {"format": FORMAT, "code_sha256": code_digest(notebook)}
+    with suppress(importlib.metadata.PackageNotFoundError):
+        notebook.metadata.bugbook.torch = importlib.metadata.version("torch")
+
+
+def tidy(notebook: NotebookNode) -> NotebookNode:
+    """Drop what papermill noted about one run, which would change with every commit."""
+    notebook.metadata.pop("papermill", None)
+    for cell in notebook.cells:
+        cell.metadata.pop("papermill", None)
+        if not cell.metadata.get("tags"):
+            cell.metadata.pop("tags", None)
+    return notebook
 
 
 def shorten(cell: NotebookNode) -> None:

@@ -15,7 +15,6 @@ from bugbook.core import markup
 from bugbook.core.errors import UsageError
 from bugbook.notebook import notebooks
 from bugbook.notebook.execute import execute
-from bugbook.notebook.refresh import tidy
 from bugbook.notebook.results import RunResult
 from bugbook.notebook.run import job_for
 
@@ -115,5 +114,5 @@ def execute_in(folder: Path, cells: Sequence[NotebookNode]) -> RunResult:
     draft = new_notebook(cells=list(cells), metadata={"kernelspec": kernel})
     path.write_text(notebooks.to_text(draft), encoding="utf-8")
     executed, result = execute(job_for(Chapter(path, bug), {}))
-    path.write_text(notebooks.to_text(tidy(executed)), encoding="utf-8")
+    path.write_text(notebooks.to_text(notebooks.tidy(executed)), encoding="utf-8")
     return result
