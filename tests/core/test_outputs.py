@@ -8,7 +8,7 @@ from bugbook.core import outputs
 from bugbook.core.errors import UsageError
 from bugbook.core.outputs import OutputFolder
 from bugbook.hunt.findings import saving
-from bugbook.hunt.findings.report import load_findings
+from bugbook.hunt.findings.faults import stored_hunt
 
 
 def test_a_file_that_appears_during_the_work_is_not_overwritten(tmp_path):
@@ -49,7 +49,7 @@ def test_without_a_list_a_file_newer_than_the_index_counts_as_edited(tmp_path):
 @pytest.mark.parametrize("listed", [True, False])
 @pytest.mark.parametrize("pattern", ["findings.md", "repros/*.py"])
 def test_a_hunt_is_refused_where_it_could_overwrite_an_edit(tmp_path, listed, pattern):
-    findings = load_findings()
+    findings = stored_hunt()
     detectors = {finding.detector for finding in findings}
     saving.save(findings, tmp_path)
     if not listed:

@@ -5,23 +5,16 @@ import importlib.util
 import json
 import os
 import time
-from pathlib import Path
 
 import pytest
 import torch
 
 from bugbook import drygpu
-from bugbook.catalog import discovery
 from bugbook.cli import main
 from bugbook.core.errors import UsageError
 from bugbook.hunt import detectors
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.findings import saving
-from bugbook.hunt.findings.faults import NO_REVIEW, faults_in
-from bugbook.hunt.findings.page import findings_page
-from bugbook.hunt.findings.records import Coverage, Finding, Kind
-from bugbook.hunt.findings.refresh import refreshed
-from bugbook.hunt.findings.report import Findings, load_findings
+from bugbook.hunt.findings.results import load_findings
 from bugbook.hunt.subjects import Subject, samples
 from bugbook.hunt.subjects.false_alarms import FALSE_ALARMS
 from bugbook.hunt.sweep import plan, probing, sweeping
@@ -29,12 +22,10 @@ from bugbook.hunt.sweep.handover import as_operator
 from bugbook.hunt.sweep.journal import Journal
 from bugbook.hunt.sweep.recovery import probe_in_forks
 from bugbook.hunt.sweep.sweeping import sweep
-from bugbook.verdict.outcome import Evidence
 
 pytestmark = pytest.mark.slow
 
 X = torch.arange(6).view(2, 3)
-DOCS = Path(__file__).parents[2] / "docs"
 
 needs_opinfo = pytest.mark.skipif(
     importlib.util.find_spec("expecttest") is None, reason="OpInfo needs expecttest"
@@ -261,91 +252,3 @@ def test_a_real_gpu_gets_screened_inputs_from_one_process_until_the_first_fault(
     assert report.stopped.startswith("faults: RuntimeError: CUDA error: an illegal memory")
     assert (report, [finding.op for finding in report.unconfirmed]) == ([], ["faults"])
     assert set(Journal.of(job, tmp_path).results) == {"before", "faults"}
-
-
-def finding(op, kind, detail="it failed", evidence=Evidence.REAL):
-    return Finding(op, "cpu-scalar", detail, evidence, "print('```')", kind, "a cause", "2.0")
-
-
-def report_of(*findings):
-    return Findings(findings, title="f", torch="2.0", coverage={"cpu-scalar": Coverage(1, 1)})
-
-
-def test_findings_are_ranked_and_grouped_by_cause():
-    kinds = [Kind.CRASH_ON_INVALID, Kind.CRASH_ON_VALID, Kind.WRONG_ANSWER, Kind.CRASH_ON_VALID]
-    report = report_of(*map(finding, "abcd", kinds))
-    assert [[f.op for f in group] for group in report.by_cause()] == [["c"], ["b", "d"], ["a"]]
-
-
-def test_an_operators_words_stay_text():
-    detail = "<script>|*x*\n# $y$ \x1b[2J"
-    report = report_of(finding("f", Kind.WRONG_ANSWER, detail, Evidence.DRY_GPU))
-    markdown = report._repr_markdown_()
-    assert not any(piece in markdown for piece in ("<script", "*x*", "\n# ", "$y"))
-    assert "````python" in markdown
-    assert "\x1b" not in repr(report)
-    assert "seen only on dry GPUs" in repr(report)
-
-
-def test_a_file_of_findings_is_read_or_clearly_refused(tmp_path):
-    path, text = tmp_path / "findings.json", report_of(finding("é", Kind.WRONG_ANSWER)).to_json()
-    path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert load_findings(path).to_json() == text
-    for content, message in (('{"format": 2}', "format 2 is not 1"), ("[]", "not the output")):
-        path.write_text(content)
-        with pytest.raises(UsageError, match=message):
-            load_findings(path)
-
-
-def test_the_page_of_findings_agrees_with_the_stored_hunt():
-    assert (DOCS / "findings.md").read_text() == findings_page(), (
-        "Run: python -m bugbook.hunt.findings.page > docs/findings.md"
-    )
-
-
-def test_every_stored_finding_has_a_review_and_a_script_that_parses():
-    stored = load_findings()
-    assert stored
-    for found in stored:
-        compile(found.repro, found.op, "exec")
-    faults = faults_in(stored)
-    assert [fault.review.title for fault in faults if fault.review.note == NO_REVIEW] == []
-    for fault in faults:
-        compile(fault.review.script, fault.review.title, "exec")
-        assert set(fault.review.ops) == {found.op for found in fault.findings}
-    assert sum(len(fault.findings) for fault in faults) == len(stored) > len(faults)
-    notebooks = {chapter.id for chapter in discovery.built_in().chapters()}
-    assert {fault.review.notebook for fault in faults} <= {*notebooks, ""}
-
-
-def test_faults_are_ranked_and_a_finding_with_no_review_is_still_listed():
-    stored = load_findings()
-    first, *_, last = (fault for fault in faults_in(stored) if fault.review.fault)
-    assert first.kind == "wrong-answer"
-    assert (last.kind, last.review.private) == ("crash-on-invalid-input", True)
-    new = dataclasses.replace(stored[0], op="new")
-    (unreviewed,) = (its for its in faults_in([new, *stored]) if its.review.note == NO_REVIEW)
-    assert (unreviewed.findings, unreviewed.review.fault) == ([new], False)
-
-
-def test_a_hunt_of_one_detector_replaces_only_its_part_of_the_stored_one():
-    old = load_findings()
-    new = Findings([], title=old.title, torch=old.torch, coverage={"growth": Coverage()})
-    merged = refreshed(old, new)
-    assert merged == [found for found in old if found.detector != "growth"] != old
-    assert merged.coverage == {**old.coverage, "growth": Coverage()}
-    new.title = "3 operators"
-    with pytest.raises(UsageError, match=f"a finished one of {old.title}"):
-        refreshed(old, new)
-
-
-def test_saving_removes_stale_repros_but_no_edit(tmp_path, capsys):
-    saving.save(load_findings(), tmp_path)
-    edited = min((tmp_path / "repros").iterdir())
-    edited.write_text("mine")
-    saving.save(Findings([], title="none", torch="2", coverage={}), tmp_path)
-    assert list((tmp_path / "repros").iterdir()) == [edited]
-    (tmp_path / "findings.json").write_text('{"format": 2}')
-    assert main(["hunt", "--op", "abs", "--out", str(tmp_path)]) == 2
-    assert "findings.json has been edited" in capsys.readouterr().err
-    assert (tmp_path / "findings.json").read_text() == '{"format": 2}'

@@ -17,7 +17,8 @@ import bugbook
 from bugbook.catalog.targets import resolve
 from bugbook.cli import main
 from bugbook.hunt.findings import saving
-from bugbook.hunt.findings.report import load_findings
+from bugbook.hunt.findings.faults import stored_hunt
+from bugbook.hunt.findings.results import load_findings
 from bugbook.notebook import results
 from bugbook.releases import history
 
@@ -136,8 +137,8 @@ def test_results_and_findings_open_whole():
 def test_a_hunts_folder_takes_a_new_hunt(tmp_path):
     for name in ("findings.json", "findings.md"):
         shutil.copyfile(FILES / name, tmp_path / name)
-    saving.save(load_findings(), tmp_path)
-    assert (tmp_path / "findings.json").read_text() == load_findings().to_json()
+    saving.save(stored_hunt(), tmp_path)
+    assert (tmp_path / "findings.json").read_text() == stored_hunt().to_json()
 
 
 @pytest.mark.slow

@@ -15,8 +15,7 @@ from toy_notebooks import build, card, figure, write
 
 from bugbook.catalog import discovery
 from bugbook.cli import main
-from bugbook.hunt.findings.faults import faults_in
-from bugbook.hunt.findings.report import load_findings
+from bugbook.hunt.findings.faults import faults_in, stored_hunt
 from bugbook.notebook import results
 from bugbook.report.card import facts
 
@@ -54,7 +53,7 @@ def test_the_site_is_whole_and_needs_no_network(tmp_path):
     }
     assert texts(index, ".start a") == [bug.title for bug in bugs[:3]]
     assert len(index.select(".index li:has(.run):has(img)")) == len(bugs)
-    assert len(pages["findings.html"].select("h3")) == len(faults_in(load_findings()))
+    assert len(pages["findings.html"].select("h3")) == len(faults_in(stored_hunt()))
     assert "no maintainer has confirmed" in pages["findings.html"].get_text()
     for name, page in pages.items():
         assert [script.attrs for script in page("script")] == [{}]

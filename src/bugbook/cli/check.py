@@ -39,7 +39,7 @@ def _check(arguments: argparse.Namespace) -> int:
     import copy
 
     from bugbook.hunt.findings.baseline import not_in
-    from bugbook.hunt.findings.report import load_findings
+    from bugbook.hunt.findings.results import load_findings
     from bugbook.hunt.sweep import plan
 
     detectors = plan.choose_detectors(arguments.detector)

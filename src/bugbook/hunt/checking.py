@@ -9,7 +9,7 @@ from bugbook.hunt.cases import Kind
 from bugbook.hunt.cases.literals import exact_floats
 from bugbook.hunt.findings.baseline import not_in
 from bugbook.hunt.findings.records import Finding
-from bugbook.hunt.findings.report import Findings
+from bugbook.hunt.findings.results import Findings
 from bugbook.hunt.subjects.examples import Example, example_of
 from bugbook.hunt.subjects.targets import examples_in
 from bugbook.hunt.sweep import plan

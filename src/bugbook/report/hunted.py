@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bugbook.core.markup import escape, fence, table
-from bugbook.hunt.findings.report import Findings, evidence_words
+from bugbook.hunt.findings.results import Findings
 
 
 def describe(findings: Findings, ops: Sequence[str]) -> str:
@@ -12,7 +12,7 @@ def describe(findings: Findings, ops: Sequence[str]) -> str:
     for why in (coverage.why_could_not_run, coverage.why_did_not_apply, coverage.why_excluded):
         results |= {op: f"not tried: {escape(reason)}" for reason in why for op in why[reason]}
     results |= {f.op: "it failed once, but not again" for f in findings.unconfirmed}
-    results |= {f.op: f"**{escape(f.cause)}** ({evidence_words(f)})" for f in findings[::-1]}
+    results |= {f.op: f"**{escape(f.cause)}** ({f.evidence_label})" for f in findings[::-1]}
     header = ["Operator", f"On torch {escape(findings.torch)}"]
     parts = [table(header, [(escape(op), words) for op, words in results.items()])]
     cases = {status: count for status, count in coverage.cases.items() if count}

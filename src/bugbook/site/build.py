@@ -11,9 +11,7 @@ from pygments.formatters import HtmlFormatter
 
 from bugbook.catalog import discovery
 from bugbook.core import markup, privacy
-from bugbook.hunt.findings.faults import faults_in
-from bugbook.hunt.findings.page import findings_page
-from bugbook.hunt.findings.report import load_findings
+from bugbook.hunt.findings.faults import CONTENT, PAGE, faults_in, stored_hunt
 from bugbook.releases.versions import order
 from bugbook.site import body
 from bugbook.site.folder import output_folder
@@ -36,11 +34,11 @@ def build_site(source: Path, out: Path) -> Path:
     folder = output_folder(out)
     folder.check(["index.html", *(page.file for page in pages)])
     # A site of the user's own reports has no use for the built-in workbook's findings and docs.
-    checkout, ids = discovery.PACKAGE.parents[1], {page.path.stem for page in pages}
+    ids = {page.path.stem for page in pages}
     is_ours = workbook.built_in and any(its.id in ids for its in workbook.chapters())
     own_root = source.resolve() if workbook.built_in else workbook.folder
-    made = {checkout / "docs/findings.md": "findings.html"} if is_ours else {}
-    links = Links(checkout if is_ours else own_root, pages, made)
+    made = {PAGE: "findings.html"} if is_ours else {}
+    links = Links(CONTENT if is_ours else own_root, pages, made)
     shared = {"workbook": workbook, **_script_and_colours()}
 
     def render(html: BeautifulSoup, home: Path, title: str, **values: object) -> str:
@@ -57,11 +55,11 @@ def build_site(source: Path, out: Path) -> Path:
             body.of_notebook(page.notebook), page.home, page.facts.title, **around
         )
     if is_ours:
-        findings_body = body.of_markdown(findings_page())
-        files["findings.html"] = render(findings_body, checkout / "docs", "Findings")
+        findings_body = body.of_markdown(PAGE.read_text(encoding="utf-8"))
+        files["findings.html"] = render(findings_body, PAGE.parent, "Findings")
     for path, name in links.wanted():
         files[name] = render(body.of_markdown(_as_markdown(path)), path.parent, path.name)
-    findings = load_findings() if is_ours else None
+    findings = stored_hunt() if is_ours else None
     files["index.html"] = _TEMPLATES.get_template("index.html").render(
         shared,
         pages=pages,

@@ -1,4 +1,4 @@
-"""Tell new findings from those that an earlier report, the baseline, holds."""
+"""Tell new findings from those that an earlier check, the baseline, found."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ def not_in(findings: Iterable[Finding], others: Iterable[Finding]) -> list[Findi
 
 
 def _identity(finding: Finding) -> tuple[str, str, str]:
-    """What stays the same across runs and releases, unlike a signal or a kernel's name."""
+    """A key that is stable across runs and releases, so it omits signals and kernels' names."""
     if finding.kind in (Kind.CRASH_ON_VALID, Kind.CRASH_ON_INVALID):
         return finding.op, finding.detector, "a crash"
     names_a_kernel = finding.detector == "wrong-device"

@@ -1,20 +1,28 @@
-"""The distinct faults behind the stored findings, as reviews.toml groups and judges them."""
+"""Read the stored hunt in findings/, and group its findings into faults by their reviews."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Annotated
 
+import msgspec
+
+from bugbook.catalog import discovery
 from bugbook.core import stored
+from bugbook.core.errors import UsageError
 from bugbook.hunt.findings.records import Finding, Kind
+from bugbook.hunt.findings.results import Findings, load_findings
 
-_REVIEWS = Path(__file__).parents[1] / "reviews.toml"
-NO_REVIEW = "It has no review yet."
+_IN_A_WHEEL = (discovery.PACKAGE / "findings").is_dir()
+CONTENT = discovery.PACKAGE if _IN_A_WHEEL else discovery.PACKAGE.parents[1]
+HUNT = CONTENT / "findings/findings.json"
+REVIEWS = CONTENT / "findings/reviews.toml"
+PAGE = CONTENT / "docs/findings.md"
 
 
-@dataclass(frozen=True)
-class Review:
-    """The top of reviews.toml describes the keys."""
+class Review(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The judgement of one fault. The top of reviews.toml describes the keys."""
 
+    id: Annotated[str, msgspec.Meta(pattern=f"^{discovery.ID_PATTERN}$")]
     title: str
     ops: tuple[str, ...]
     note: str
@@ -23,6 +31,7 @@ class Review:
     cause: str = ""
     fault: bool = True
     private: bool = False
+    optional: bool = False
     status: str = "no report found"
     upstream: str = ""
     notebook: str = ""
@@ -33,13 +42,14 @@ class Review:
 
     @property
     def script(self) -> str:
-        """The reduced script with its imports, if there is one."""
-        functional = "import torch.nn.functional as F\n" * ("F." in self.reduced)
-        return self.reduced and f"import torch\n{functional}\n{self.reduced}\n"
+        """The reduced script with its imports, or "" if there is none."""
+        if not self.reduced:
+            return ""
+        functional = "import torch.nn.functional as F\n" if "F." in self.reduced else ""
+        return f"import torch\n{functional}\n{self.reduced}\n"
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(msgspec.Struct):
     review: list[Review]
 
 
@@ -50,18 +60,31 @@ class Fault:
 
     @property
     def kind(self) -> Kind:
-        """That of its worst finding."""
+        """The kind of its worst finding."""
         return min(self.findings, key=lambda finding: finding.rank).kind
 
 
+def stored_hunt() -> Findings:
+    return load_findings(HUNT)
+
+
+def reviews() -> list[Review]:
+    return stored.read(REVIEWS, _File).review
+
+
 def faults_in(findings: Iterable[Finding]) -> list[Fault]:
-    """The worst kind first. Within a kind, public operators lead, in the order of the reviews."""
-    faults = [Fault(review) for review in stored.read(_REVIEWS, _File).review]
-    for found in findings:
-        if not (fault := next((its for its in faults if its.review.covers(found)), None)):
-            review = Review(f"`{found.op}`", (found.op,), NO_REVIEW, detector=found.detector)
-            faults.append(fault := Fault(replace(review, fault=False, status="not looked up")))
-        fault.findings.append(found)
+    """Group findings by review: the worst kind first, and false alarms last.
+
+    Within a kind, public operators come first, in the order of their reviews.
+    """
+    faults, unreviewed = [Fault(review) for review in reviews()], []
+    for finding in findings:
+        if fault := next((fault for fault in faults if fault.review.covers(finding)), None):
+            fault.findings.append(finding)
+        else:
+            unreviewed.append(f"{finding.op} ({finding.detector})")
+    if unreviewed:
+        raise UsageError(f"{REVIEWS} has no review of {', '.join(dict.fromkeys(unreviewed))}.")
     return sorted(
         (fault for fault in faults if fault.findings),
         key=lambda its: (not its.review.fault, list(Kind).index(its.kind), its.review.private),

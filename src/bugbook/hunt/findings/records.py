@@ -1,4 +1,4 @@
-"""What a hunt or a check found, and what it covered."""
+"""One finding, and one detector's coverage."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from bugbook.hunt.cases import Kind as Kind
 from bugbook.verdict.outcome import Evidence
 
 OWN_ERROR = "bugbook-error"  # how a case ends when a detector's own code fails
-KINDS = {
+KIND_HEADINGS = {
     Kind.WRONG_ANSWER: "Silent wrong answer",
     Kind.CRASH_ON_VALID: "Crash or assert on valid input",
     Kind.ERROR_ON_VALID: "Error on valid input",
@@ -30,12 +30,13 @@ class Finding:
 
     @property
     def rank(self) -> tuple[int, str, str, str, bool]:
+        """A sort key that puts the worst kind first."""
         dry = self.evidence == Evidence.DRY_GPU
         return list(Kind).index(self.kind), self.detector, self.cause, self.op, dry
 
     @property
     def heading(self) -> str:
-        return f"{KINDS[self.kind]}: {self.cause}"
+        return f"{KIND_HEADINGS[self.kind]}: {self.cause}"
 
     @property
     def origin(self) -> str:
@@ -43,28 +44,33 @@ class Finding:
         where = "only on dry GPUs, which are simulated" if dry else "on real hardware"
         return f"found by {self.detector}, seen {where}"
 
+    @property
+    def evidence_label(self) -> str:
+        return "seen only on dry GPUs" if self.evidence == Evidence.DRY_GPU else self.evidence
+
     def __repr__(self) -> str:
         repro = [f"    {line}".rstrip() for line in self.repro.splitlines()]
-        words = [self.heading, f"  {self.detail}", f"  ({self.origin})"]
-        return printable([*words, "  This script shows it:", "", *repro])
+        lines = [self.heading, f"  {self.detail}", f"  ({self.origin})"]
+        return printable([*lines, "  This script shows it:", "", *repro])
 
     def _repr_markdown_(self) -> str:
         return f"**{escape(self.heading)}**\n\n{self.in_markdown(folded=False)}"
 
     def in_markdown(self, folded: bool) -> str:
-        summary = f"<details{' open' * (not folded)}><summary>A script that shows it</summary>"
-        words = f"{escape(self.detail)} *({escape(self.origin)})*"
-        return "\n\n".join([words, summary, fence(self.repro, "python"), "</details>"])
+        tag = "<details>" if folded else "<details open>"
+        summary = f"{tag}<summary>A script that shows it</summary>"
+        detail = f"{escape(self.detail)} *({escape(self.origin)})*"
+        return "\n\n".join([detail, summary, fence(self.repro, "python"), "</details>"])
 
 
 def printable(lines: Iterable[str]) -> str:
-    """A terminal must not obey what an operator's error message says."""
+    """Join the lines, without the control characters that an error message may hold."""
     return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
 
 @dataclass
 class Coverage:
-    """One detector's reach, in operators. `applied` is `exercised` plus `could_not_run`."""
+    """How many operators one detector tried. `applied` is `exercised` plus `could_not_run`."""
 
     applied: int = 0
     exercised: int = 0

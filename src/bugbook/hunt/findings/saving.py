@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bugbook.core.outputs import OutputFolder
-from bugbook.hunt.findings.report import Findings, load_findings
+from bugbook.hunt.findings.results import Findings, load_findings
 
 _JSON, _PAGE = "findings.json", "findings.md"
 
 
 def check(folder: Path, detectors: Iterable[str]) -> None:
-    """Refuse before the hunt what `save` could refuse after it, whichever operators fail."""
-    patterns = (f"repros/{_word(detector)}_*.py" for detector in detectors)
+    """Raise now if `save` might later have to overwrite a file of the user's."""
+    patterns = (f"repros/{_file_stem(detector)}_*.py" for detector in detectors)
     repros = [f"repros/{path.name}" for pattern in patterns for path in folder.glob(pattern)]
     OutputFolder(folder, "hunt", _unlisted).check([_JSON, _PAGE, *repros])
 
@@ -24,7 +24,10 @@ def save(findings: Findings, folder: Path) -> None:
 
 
 def _unlisted(folder: Path) -> list[str]:
-    """A findings.json without our page beside it is the user's own, such as a baseline."""
+    """The files that the first release wrote to `folder`, which kept no list of them.
+
+    A findings.json without our page beside it is the user's own, such as a baseline.
+    """
 
     def content(name: str) -> bytes:
         return (folder / name).read_bytes() if (folder / name).is_file() else b""
@@ -35,14 +38,14 @@ def _unlisted(folder: Path) -> list[str]:
     return [_JSON, _PAGE, *(name for name in repros if content(name) == repros[name].encode())]
 
 
-def _word(text: str) -> str:
+def _file_stem(text: str) -> str:
     return re.sub(r"\W", "_", text)
 
 
 def _repros(findings: Findings) -> dict[str, str]:
     used, repros = Counter[str](), {}
     for finding in findings:
-        name = _word(f"{finding.detector}_{finding.op}")
+        name = _file_stem(f"{finding.detector}_{finding.op}")
         used[name] += 1
         suffix = f"_{used[name]}" if used[name] > 1 else ""
         repros[f"repros/{name}{suffix}.py"] = finding.repro

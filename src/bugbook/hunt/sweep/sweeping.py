@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bugbook.core.errors import UsageError
 from bugbook.hunt.detectors import DETECTORS
-from bugbook.hunt.findings.report import Findings
+from bugbook.hunt.findings.results import Findings
 from bugbook.hunt.sweep import plan
 from bugbook.hunt.sweep.confirming import confirm
 from bugbook.hunt.sweep.coverage import coverage_of

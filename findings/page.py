@@ -1,13 +1,14 @@
-"""The page of findings, in Markdown: docs/findings.md, and the same page on the site.
+"""Write docs/findings.md from the stored hunt and its reviews: python findings/page.py"""
 
-python -m bugbook.hunt.findings.page
-"""
-
+import sys
 from itertools import groupby
 
+from bugbook.core.errors import exit_status
+from bugbook.core.files import write_whole
 from bugbook.core.markup import escape, fence, table
-from bugbook.hunt.findings.faults import Fault, faults_in
-from bugbook.hunt.findings.report import KINDS, Findings, evidence_words, load_findings
+from bugbook.hunt.findings.faults import PAGE, Fault, faults_in, stored_hunt
+from bugbook.hunt.findings.records import KIND_HEADINGS
+from bugbook.hunt.findings.results import Findings
 from bugbook.verdict.outcome import Evidence
 
 _INTRODUCTION = """\
@@ -41,14 +42,14 @@ refresh it."""
 
 
 def findings_page() -> str:
-    report = load_findings()
-    reviewed = list(enumerate(faults_in(report), 1))
+    hunt = stored_hunt()
+    reviewed = list(enumerate(faults_in(hunt), 1))
     faults = [(rank, fault) for rank, fault in reviewed if fault.review.fault]
     parts = [
         _INTRODUCTION.format(
-            torch=report.torch,
-            title=report.title,
-            count=len(report),
+            torch=hunt.torch,
+            title=hunt.title,
+            count=len(hunt),
             real=sum(len(fault.findings) for _, fault in faults),
             faults=len(faults),
         ),
@@ -57,16 +58,16 @@ def findings_page() -> str:
     ]
     for heading, group in groupby(reviewed, key=lambda ranked: _heading(ranked[1])):
         parts += [f"## {heading}", *(part for fault in group for part in _section(*fault))]
-    return "\n\n".join([*parts, "## Coverage", *_coverage(report), _GENERATED]) + "\n"
+    return "\n\n".join([*parts, "## Coverage", *_coverage(hunt), _GENERATED]) + "\n"
 
 
 def _heading(fault: Fault) -> str:
-    return KINDS[fault.kind] if fault.review.fault else "False alarms"
+    return KIND_HEADINGS[fault.kind] if fault.review.fault else "False alarms"
 
 
 def _row(rank: int, fault: Fault) -> list[str]:
     real = any(finding.evidence == Evidence.REAL for finding in fault.findings)
-    title = f"[{fault.review.title}](#fault-{rank})"
+    title = f"[{fault.review.title}](#{fault.review.id})"
     return [str(rank), title, "real" if real else "dry&nbsp;GPUs", fault.review.status]
 
 
@@ -85,7 +86,7 @@ def _section(rank: int, fault: Fault) -> list[str]:
     if review.script:
         script = [fence(review.script, "python")]
     else:
-        summary = f"Script for <code>{first.op}</code> ({evidence_words(first)})"
+        summary = f"Script for <code>{first.op}</code> ({first.evidence_label})"
         script = [
             f"<details><summary>{summary}</summary>",
             f"`{first.detail}`",
@@ -93,28 +94,34 @@ def _section(rank: int, fault: Fault) -> list[str]:
             "</details>",
         ]
     return [
-        f'<a id="fault-{rank}"></a>',
-        f"### {rank}. {review.title}",
-        f"{review.note}\n{found_by}",
+        f'### <a id="{review.id}"></a>{rank}. {review.title}',
+        f"{review.note}\n{found_by} Its id is [`{review.id}`](#{review.id}).",
         f"**Upstream: {review.status}.** {review.upstream}".strip(),
         *script,
     ]
 
 
-def _coverage(report: Findings) -> list[str]:
+def _coverage(hunt: Findings) -> list[str]:
     header = ["Detector", "Applied", "Exercised", "Could not run", "Did not apply", "Excluded"]
     counts = (
         [name, *map(str, (c.applied, c.exercised, c.could_not_run, c.did_not_apply, c.excluded))]
-        for name, c in report.coverage.items()
+        for name, c in hunt.coverage.items()
     )
-    unconfirmed = ", ".join(f"`{op}`" for op in dict.fromkeys(f.op for f in report.unconfirmed))
-    return [
+    parts = [
         table(header, counts),
-        "`src/bugbook/hunt/findings.json` has the script of every finding, and the reason for each "
+        "`findings/findings.json` has the script of every finding, and the reason for each "
         "operator that was left out.",
-        *[f"Seen once but not confirmed, and so not listed: {unconfirmed}."] * bool(unconfirmed),
     ]
+    if hunt.unconfirmed:
+        ops = ", ".join(dict.fromkeys(f"`{finding.op}`" for finding in hunt.unconfirmed))
+        parts.append(f"Seen once but not confirmed, and so not listed: {ops}.")
+    return parts
+
+
+def main() -> int:
+    write_whole(PAGE, findings_page())
+    return 0
 
 
 if __name__ == "__main__":
-    print(findings_page(), end="")
+    sys.exit(exit_status(main))
