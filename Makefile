@@ -21,7 +21,7 @@ help:
 	@echo "make lab            open the notebooks in JupyterLab"
 	@echo "make lint           ruff, mypy and the import layers"
 	@echo "make refresh        rewrite the committed notebooks' outputs"
-	@echo "make bench          time the fixes against torch"
+	@echo "make bench          time the kernels against torch"
 	@echo "make gpu            all that needs a real GPU, the most valuable first"
 	@echo "ARGS=... goes to the command. PYTHON=... uses an existing interpreter."
 
@@ -67,10 +67,10 @@ refresh: $(call installed,test)
 	@$(PY) -m bugbook run --update --out build/refresh $(ARGS)
 
 bench: $(call installed,test)
-	@$(PY) -m bugbook.bench $(ARGS)
+	@$(PY) -m tools.bench $(ARGS)
 
 gpu: $(call installed,test)
-	@$(PY) -m bugbook.gpu $(ARGS)
+	@$(PY) -m tools.gpu $(ARGS)
 
 .venv/bin/pip:
 	@python3 -c "import sys; sys.version_info >= (3, 11) or sys.exit('bugbook needs Python 3.11 or newer')"

@@ -12,11 +12,12 @@ import pytest
 import torch
 from support import DEVICE
 
-from bugbook import bench, drygpu
+from bugbook import drygpu
 from bugbook.bugs.mean_split_reduction.fix import mean
 from bugbook.bugs.rsub_wrong_device.fix import rsub
 from bugbook.core.errors import UsageError
 from bugbook.kernels import route
+from tools import bench
 
 pytest.importorskip("triton", reason="Triton is not installed; it comes with torch's CUDA builds")
 _OBSTACLE = drygpu.obstacle() or (not route._has_python_header() and "Triton needs Python.h")

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import DEVICE, needs_gpus, shapes, tensors
 
-from bugbook import bench
 from bugbook.kernels.layout import coalesce
 from bugbook.measure import benchmark, units
 from bugbook.measure.growth import exponent
@@ -16,6 +15,7 @@ from bugbook.measure.memory import held_by_step, peak_bytes, timeline
 from bugbook.measure.placement import WrongDevice
 from bugbook.measure.sweep import sizes_up_to, sweep
 from bugbook.measure.timing import time_steps
+from tools import bench
 
 CPU = torch.device("cpu")
 

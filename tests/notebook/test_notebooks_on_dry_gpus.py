@@ -9,8 +9,8 @@ from bugbook import drygpu
 from bugbook.catalog import discovery
 from bugbook.cli import main
 from bugbook.core import host, markup
-from bugbook.gpu import steps
 from bugbook.notebook import notebooks, results
+from tools.gpu import steps
 
 CHAPTERS = {chapter.id: chapter for chapter in discovery.built_in().chapters()}
 pytestmark = [

@@ -1,5 +1,7 @@
 """`make gpu`, with small steps in place of the real ones."""
 
+import json
+import re
 import tarfile
 
 import pytest
@@ -7,10 +9,11 @@ import torch
 
 from bugbook.catalog import discovery
 from bugbook.core.errors import UsageError
-from bugbook.gpu import __main__ as gpu
-from bugbook.gpu import steps
-from bugbook.gpu.progress import ARCHIVE
-from bugbook.gpu.steps import Step
+from tools.common import ROOT, python
+from tools.gpu import __main__ as gpu
+from tools.gpu import steps
+from tools.gpu.progress import ARCHIVE
+from tools.gpu.steps import Step
 
 
 @pytest.fixture
@@ -25,8 +28,8 @@ def make_gpu(tmp_path, monkeypatch):
     toys = [
         step("test-fails", "exit('it | broke')"),
         step("test-crashes", "import os; os.abort()"),
-        step("bench", "print('| a table |\\nof results')", reports=True),
-        step("refresh-a", f"open({str(product)!r}, 'w').write('cells')", product=product),
+        step("bench", "print('| a table |\\nof results')", prints_table=True),
+        step("refresh-a", f"open({str(product)!r}, 'w').write('cells')", notebook=product),
     ]
     monkeypatch.setattr(steps, "every_step", lambda: toys)
     monkeypatch.setattr(gpu.probe, "describe", lambda device, env: "a toy")
@@ -83,6 +86,17 @@ def test_bad_input_is_named_and_nothing_is_lost(make_gpu, tmp_path, state):
     assert path.read_text() == state
 
 
+def test_it_resumes_from_a_released_steps_json(make_gpu, tmp_path):
+    setting = f"a toy, code: {steps.code_digest()}"
+    bench = {"passed": True, "seconds": 1.5, "words": "| an old table |", "setting": setting}
+    (tmp_path / "out").mkdir()
+    path = tmp_path / "out/steps.json"
+    path.write_text(json.dumps({"format": 1, "steps": {"bench": bench}}))
+    assert make_gpu()[1] == ["test-fails", "test-crashes", "refresh-a"]
+    assert json.loads(path.read_text())["steps"]["bench"] == bench
+    assert "| an old table |" in (tmp_path / "out/summary.md").read_text()
+
+
 def test_steps_run_in_the_order_typed(make_gpu):
     assert make_gpu("refresh-a", "bench", "refresh") == (0, ["refresh-a", "bench"])
 
@@ -99,7 +113,7 @@ def test_the_deadline_leaves_a_whole_archive_and_blames_no_step(make_gpu, monkey
 
 
 def test_a_step_that_the_card_cannot_do_is_called_skipped(make_gpu, monkeypatch, capsys):
-    old_card = Step("bench", ("-c", "print('Skipped on a T4')"), reports=True)
+    old_card = Step("bench", ("-c", "print('Skipped on a T4')"), prints_table=True)
     monkeypatch.setattr(steps, "every_step", lambda: [old_card])
     assert make_gpu()[0] == 0
     assert "Steps: 1 skipped" in capsys.readouterr().out
@@ -119,9 +133,17 @@ def test_the_benchmark_comes_first_then_the_kernels_tests_and_their_notebooks():
     assert "refresh-adam_peak_memory" in names
     assert "refresh-dataloader_worker_copies" not in names
     assert not any(name.startswith("nbval") for name in names)  # or a notebook would run twice
-    for path in steps.ROOT.glob("tests/bugs/test_*.py"):
-        if "DataLoader" not in path.read_text():  # its workers have no use for a GPU
-            assert path.stem.replace("_", "-", 1) in names
+
+
+@pytest.mark.slow
+def test_every_file_in_which_pytest_finds_a_gpu_test_is_a_step(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    collected = python("-m", "pytest", "tests", "-m", "gpu", "--collect-only", "-q").stdout
+    files = set(re.findall(r"^(\S+)::", collected, re.MULTILINE))
+    run = {step.arguments[-1] for step in steps.every_step() if step.by_default}
+    assert "tests/bugs/test_rsub.py" in files
+    left_out = {file for file in files if str(ROOT / file) not in run}
+    assert left_out == {"tests/notebook/test_notebooks_on_dry_gpus.py"}  # `refresh` does its work
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

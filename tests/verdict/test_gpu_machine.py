@@ -294,7 +294,9 @@ def test_a_notebook_on_a_named_gpu_in_exclusive_mode_with_tf32_on(machine, tmp_p
 
 
 MEASURES = """
-from bugbook import bench
+import sys
+sys.path.append(".")  # the checkout, for its tools
+from tools import bench
 from bugbook.report import display
 from bugbook.report.workbook import Workbook
 
@@ -346,7 +348,7 @@ def test_an_allocator_that_counts_nothing_is_refused(machine, monkeypatch):
 
 def test_a_t4_skips_the_benchmark_and_says_why(machine):
     machine(1, values=True, BUGBOOK_DRY_CAPABILITY="75")
-    ran = subprocess.run([sys.executable, "-m", "bugbook.bench"], capture_output=True, text=True)
+    ran = subprocess.run([sys.executable, "-m", "tools.bench"], capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (0, f"Skipped on Dry GPU, because {route.OLD_GPU}.\n")
 
 

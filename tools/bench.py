@@ -1,4 +1,4 @@
-"""Time the fixes against torch: `make bench`. docs/kernels.md explains the columns."""
+"""Time the kernels against torch: `make bench`. docs/kernels.md explains the columns."""
 
 import argparse
 import importlib
@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 import torch
 
 from bugbook import drygpu
-from bugbook.catalog import discovery
 from bugbook.core import host, markup
 from bugbook.core.errors import UsageError, exit_status, unknown
 from bugbook.kernels import route
@@ -19,6 +18,7 @@ from bugbook.measure.benchmark import Case
 from bugbook.measure.machine import Machine
 from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
+from tools.common import ROOT, kernel_bugs
 
 CPU_SHRINK = 64
 OVERHEAD_TARGET = 1.5  # times a bare Triton launch
@@ -28,8 +28,7 @@ _OVERHEAD_HEADER = ("Fix", "Ours", "Bare launch", "Ratio", "Target", "Ratio to l
 
 
 def cases(ids: Sequence[str] = ()) -> list[Case]:
-    bugs = discovery.built_in().all_bugs()
-    known = [bug.id for bug in bugs if (bug.folder / "benchmark.py").exists()]
+    known = kernel_bugs()
     for name in set(ids) - set(known):
         raise unknown("benchmark", name, known)
     modules = [importlib.import_module(f"bugbook.bugs.{name}.benchmark") for name in ids or known]
@@ -57,7 +56,7 @@ def main(ids: Sequence[str] = (), cpu_shrink: int = CPU_SHRINK) -> int:
 
 
 def _skipped(machine: Machine) -> bool:
-    """An old card is no fault. A missing compiler is one that the user can mend."""
+    """Whether the GPU is too old for the kernels. Any obstacle that the user can mend raises."""
     reason = route.obstacle(machine.device)
     if reason == route.OLD_GPU:
         print(f"Skipped on {machine.name}, because {reason}.")
@@ -69,7 +68,7 @@ def _skipped(machine: Machine) -> bool:
 def _print_rows(
     header: Sequence[str], chosen: Sequence[Case], row_of: Callable[[Case], list[str]]
 ) -> int:
-    """Each row as soon as it is known, so that a wrong kernel costs only its own."""
+    """Print each row as soon as it is measured. A case that fails does not stop the others."""
     print(markup.table(header, []), flush=True)
     status = 0
     for case in chosen:
@@ -91,23 +90,26 @@ def _dry_row(case: Case, device: torch.device) -> list[str]:
 
 
 def _row(case: Case, device: torch.device, shrink: int, bandwidth: float) -> list[str]:
-    got = benchmark.measure(case, device, shrink)
-    speed_up = got.torch_seconds / got.seconds
-    verdict = "met" if speed_up >= case.target else "MISSED"
+    measured = benchmark.measure(case, device, shrink)
+    speed_up = measured.torch_seconds / measured.seconds
     return [
         case.name,
-        units.duration(got.seconds),
-        units.duration(got.torch_seconds),
+        units.duration(measured.seconds),
+        units.duration(measured.torch_seconds),
         f"{speed_up:.3f}",
-        f"{case.target:g}, {verdict}" if device.type == "cuda" else "-",
-        f"{got.bytes_moved / got.seconds / bandwidth:.0%}",
-        units.size(got.scratch_bytes),
-        f"{units.duration(got.tiny_seconds)}, {units.duration(got.torch_tiny_seconds)}",
+        _target(case.target, met=speed_up >= case.target) if device.type == "cuda" else "-",
+        f"{measured.bytes_moved / measured.seconds / bandwidth:.0%}",
+        units.size(measured.scratch_bytes),
+        f"{units.duration(measured.tiny_seconds)}, {units.duration(measured.torch_tiny_seconds)}",
     ]
 
 
+def _target(target: float, met: bool) -> str:
+    return f"{target:g}, {'met' if met else 'MISSED'}"
+
+
 def overhead(turns: int = 1000) -> int:
-    """Host time per call on tiny inputs: on a GPU where there is one, or else on a dry GPU."""
+    """Time the host's part of a call on tiny inputs, on a GPU or else on a dry GPU."""
     machine = Machine.choose("auto")
     if not machine.gpus or os.environ.get("BUGBOOK_DRY_SITE"):  # which would time the interpreter
         return _overhead_on_a_dry_gpu(turns)
@@ -128,19 +130,19 @@ def overhead(turns: int = 1000) -> int:
     fixes: dict[str, Case] = {}
     for case in cases():
         fixes.setdefault(case.name.partition(",")[0], case)  # without its full size
-    got = overhead.measure(fixes, turns)
+    measured = overhead.measure(fixes, turns)
     rows = [
         [
             name,
             units.duration(seconds),
-            units.duration(got.bare),
-            f"{seconds / got.bare:.2f}",
-            f"{OVERHEAD_TARGET:g}, {'met' if seconds <= OVERHEAD_TARGET * got.bare else 'MISSED'}",
-            f"{seconds / got.launch_alone:.2f}",
+            units.duration(measured.bare),
+            f"{seconds / measured.bare:.2f}",
+            _target(OVERHEAD_TARGET, met=seconds <= OVERHEAD_TARGET * measured.bare),
+            f"{seconds / measured.launch_alone:.2f}",
         ]
-        for name, seconds in got.ours.items()
+        for name, seconds in measured.ours.items()
     ]
-    print(f"The launch alone, with no allocation, takes {units.duration(got.launch_alone)}.\n")
+    print(f"The launch alone, with no allocation, takes {units.duration(measured.launch_alone)}.\n")
     print(markup.table(_OVERHEAD_HEADER, rows))
     return 0
 
@@ -150,9 +152,9 @@ def _overhead_on_a_dry_gpu(turns: int) -> int:
         env = drygpu.environment(1, values=False) | {"BUGBOOK_TRITON": "1"}
     except drygpu.Unavailable as reason:
         raise UsageError(f"there is no GPU, and {reason}.") from reason
-    code = f"from bugbook import bench; exit(bench.exit_status(lambda: bench.overhead({turns})))"
+    code = f"from tools import bench; exit(bench.exit_status(lambda: bench.overhead({turns})))"
     limits = Limits(seconds=600)
-    finished = run_process([sys.executable, "-c", code], limits, env=env)
+    finished = run_process([sys.executable, "-c", code], limits, env=env, cwd=ROOT)
     print(finished.stdout, end="")
     print(finished.stderr, end="", file=sys.stderr)
     if finished.exceeded:
@@ -161,7 +163,7 @@ def _overhead_on_a_dry_gpu(turns: int) -> int:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m bugbook.bench", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tools.bench", description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help="default: every bug with a kernel")
     parser.add_argument("--overhead", action="store_true", help=overhead.__doc__)
     arguments = parser.parse_args()

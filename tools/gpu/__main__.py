@@ -10,12 +10,13 @@ from pathlib import Path
 from bugbook import drygpu
 from bugbook.cli.common import above_zero, count
 from bugbook.core.errors import UsageError, exit_status
-from bugbook.gpu import steps
-from bugbook.gpu.progress import ARCHIVE, Ending, Progress
-from bugbook.gpu.steps import Step
 from bugbook.measure import probe
 from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
+from tools.common import ROOT
+from tools.gpu import steps
+from tools.gpu.progress import ARCHIVE, Progress, StepResult
+from tools.gpu.steps import Step
 
 STEP_SECONDS = 460.0
 PACKING_SECONDS = 3.0  # kept back from --minutes, to stop a step and write the archive
@@ -33,40 +34,43 @@ def main(argv: Sequence[str] | None = None) -> int:
     dry_gpus = arguments.dry_gpus or drygpu.inherited()
     env = drygpu.environment(dry_gpus) if dry_gpus else {}
     try:
-        setting = f"{probe.describe('cuda', env)}, code: {steps.code_digest()}"
+        machine_and_code = f"{probe.describe('cuda', env)}, code: {steps.code_digest()}"
     except UsageError as error:
         reason = str(error).removesuffix(" Use auto or cpu.")
         raise UsageError(f'{reason} To rehearse: make gpu ARGS="--dry-gpus 1"') from None
     folder = arguments.out or Path("build/gpu-rehearsal" if dry_gpus else "build/gpu")
-    progress = Progress(folder, setting, shown)
-    print(f"On {setting}.", file=sys.stderr)
+    progress = Progress(folder, machine_and_code, shown)
+    print(f"On {machine_and_code}.", file=sys.stderr)
     waiting = chosen or progress.remaining()
     for number, step in enumerate(waiting, 1):
         if (left := deadline - time.monotonic()) <= 0:
             break
         print(f"[{number}/{len(waiting)}] {step.name}: ", end="", file=sys.stderr, flush=True)
-        progress.record(step, *_run(step, env, setting, left))
+        progress.record(step, *_run(step, env, machine_and_code, left))
         print(progress.describe(step), file=sys.stderr)
     print(f"Steps: {progress.tally()}. The summary and the logs are in {folder / ARCHIVE}.")
     return int(any(progress.status(step) == "failed" for step in waiting))
 
 
 def _run(
-    step: Step, env: Mapping[str, str], setting: str, left: float
-) -> tuple[Ending | None, str]:
-    """A step that the deadline cuts short has a log, but has neither passed nor failed."""
-    if step.product:
-        step.product.unlink(missing_ok=True)
+    step: Step, env: Mapping[str, str], machine_and_code: str, left: float
+) -> tuple[StepResult | None, str]:
+    """Run a step, and return its result and its log. It has no result if the deadline ends it."""
+    if step.notebook:
+        step.notebook.unlink(missing_ok=True)
     started, limits = time.monotonic(), Limits(seconds=min(STEP_SECONDS, left))
     command = [sys.executable, "-u", *step.arguments]
-    finished = run_process(command, limits, env=env, cwd=steps.ROOT)
+    finished = run_process(command, limits, env=env, cwd=ROOT)
     log = f"$ python {' '.join(step.arguments)}\n{finished.stdout}{finished.stderr}"
     if finished.exceeded == "time" and left < STEP_SECONDS:
         return None, log
     failure = finished.failure(limits)
-    said = finished.stdout.strip() if step.reports else finished.stdout.strip().split("\n")[-1]
-    words = "\n\n".join(filter(None, (said, failure)))
-    return Ending(not failure, round(time.monotonic() - started, 1), words, setting), log
+    printed = finished.stdout.strip()
+    if not step.prints_table:
+        printed = printed.rpartition("\n")[2]
+    output = "\n\n".join(filter(None, (printed, failure)))
+    seconds = round(time.monotonic() - started, 1)
+    return StepResult(not failure, seconds, output, machine_and_code), log
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -15,6 +15,7 @@ from bugbook.measure.machine import Machine
 from bugbook.measure.memory import without_values
 from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
+from tools.common import ROOT
 
 
 def _mlp() -> nn.Module:
@@ -41,7 +42,7 @@ PROGRAMS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...], bool]] = {
 
 
 def _peak(build: Callable[[], nn.Module], shape: tuple[int, ...], autocast: bool) -> int:
-    """Of two AdamW steps, as `max_memory_allocated` would tell a user."""
+    """The peak of `max_memory_allocated` over two AdamW steps."""
     torch._C._cuda_clearCublasWorkspaces()  # so that each program pays for its own
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
@@ -64,10 +65,10 @@ def peaks() -> list[int]:
 def main() -> int:
     machine = Machine.choose("cuda")
     machine.prepare()
-    code = "from bugbook.gpu.peaks import peaks; print(peaks())"
+    code = "from tools.gpu.peaks import peaks; print(peaks())"
     major, minor = torch.cuda.get_device_capability()  # which sets the size of cuBLAS's workspace
     env = drygpu.environment(1) | {"BUGBOOK_DRY_CAPABILITY": f"{major}{minor}"}
-    finished = run_process([sys.executable, "-c", code], Limits(300), env=env)
+    finished = run_process([sys.executable, "-c", code], Limits(300), env=env, cwd=ROOT)
     if finished.returncode:
         raise OSError(f"the programs failed on a dry GPU.\n{finished.stderr.strip()}")
     rows = [

@@ -1,10 +1,11 @@
-"""What the public fixes cost where the bug is absent, so that torch's own is right too."""
+"""Time each public fix against torch, for docs/fixes.md: python -m tools.bench_fixes
+
+No input triggers a bug, so torch's result is right too.
+"""
 
 import compileall
 import io
 import statistics
-import subprocess
-import sys
 from functools import partial
 
 import torch
@@ -16,6 +17,7 @@ from bugbook import fixes
 from bugbook.catalog import discovery
 from bugbook.core import host, markup
 from bugbook.measure import units
+from tools.common import median_seconds, python
 
 TARGET = 1.25
 IMPORT = """
@@ -106,19 +108,18 @@ def cases():
     yield "TransformerEncoderLayer, eval", calls(*layers, x)
 
 
-def seconds(call):
+def seconds_per_call(call):
     return Timer("call()", globals={"call": call}).blocked_autorange(min_run_time=0.15).median
 
 
 def main():
     compileall.compile_dir(discovery.PACKAGE, quiet=1)  # as an installer does
-    imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(5)]
+    imports = [float(python("-c", IMPORT).stdout) for _ in range(5)]
     print(f"On {host.processor_name()}, one thread, torch {torch.__version__}. Evidence: real.")
     print(f"The import adds {units.duration(statistics.median(imports))}.\n")
     rows = []
     for name, pair in cases():
-        turns = [[seconds(call) for call in pair] for _ in range(5)]
-        theirs, ours = map(statistics.median, zip(*turns, strict=True))
+        theirs, ours = median_seconds(pair, 5, seconds_per_call)
         verdict = "met" if ours <= TARGET * theirs else "MISSED"
         rows.append((name, *map(units.duration, (theirs, ours)), f"{ours / theirs:.2f}", verdict))
     print(markup.table(["Fix", "torch", "Ours", "Ratio", f"Within {TARGET}"], rows))

@@ -1,20 +1,19 @@
-"""Measure dry GPUs against the CPU: python tests/bench_dry.py [operators|resnet|startup]
+"""Measure dry GPUs against the CPU: python -m tools.bench_dry [operators|resnet|startup]
 
 docs/dry-gpus.md has the figures. `operators` also takes OpInfo names after it.
 """
 
 import itertools
 import os
-import statistics
 import subprocess
 import sys
-import time
 import warnings
 from collections import defaultdict
 from contextlib import nullcontext
 from functools import partial
 
 from bugbook import drygpu
+from tools.common import median_seconds, python
 
 SAMPLES = 5
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")
@@ -91,7 +90,7 @@ def operators(*names):
         print(f"{len(members)} {ending}" + ("" if ending == "match" else f": {'; '.join(members)}"))
     matched = sum(len(members) for ending, members in groups.items() if "match" in ending)
     compared = matched + len(groups["differ"])
-    print(f"{matched} of {len(ops)} operators match: {matched / len(ops):.2%} (target: 99%).")
+    print(f"{matched} of {len(ops)} operators match: {matched / len(ops):.2%}.")
     print(f"That is {matched / compared:.2%} of the {compared} that have a result on the CPU.")
 
 
@@ -134,30 +133,20 @@ def resnet():
 
     steps = [trainer("cpu"), trainer("cuda")]
     torch.testing.assert_close(*([step(), step()] for step in steps), rtol=1e-3, atol=0)
-    on_cpu, on_dry = in_turns(steps, 7)
+    on_cpu, on_dry = median_seconds(steps, 7)
     print(
         f"A ResNet-18 step on 16 images: {on_cpu:.2f} s on the CPU, {on_dry:.2f} s on a dry GPU: "
-        f"{on_dry / on_cpu:.2f} times (target: 1.5)."
+        f"{on_dry / on_cpu:.2f} times."
     )
 
 
 def startup():
     program = "import torch; (torch.ones(3, device='{}') * 2).sum().item()"
-    plain = [sys.executable, "-c", program.format("cpu")]
-    on_dry = [sys.executable, "-m", "bugbook", "dry", "--", *plain[:2], program.format("cuda")]
-    run = partial(subprocess.run, check=True, capture_output=True)
-    without, with_dry = in_turns([partial(run, plain), partial(run, on_dry)], 7)
-    print(f"Start-up: {without:.2f} s, and {with_dry - without:.2f} s more (target: 1 s).")
-
-
-def in_turns(calls, repeats):
-    """The median seconds of each call."""
-    seconds = [[] for _ in calls]
-    for _, (call, times) in itertools.product(range(repeats), zip(calls, seconds, strict=True)):
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return map(statistics.median, seconds)
+    plain = partial(python, "-c", program.format("cpu"))
+    dry = ("-m", "bugbook", "dry", "--", sys.executable)
+    on_dry = partial(python, *dry, "-c", program.format("cuda"))
+    without, with_dry = median_seconds([plain, on_dry], 7)
+    print(f"Start-up: {without:.2f} s, and {with_dry - without:.2f} s more.")
 
 
 if __name__ == "__main__":
@@ -168,5 +157,5 @@ if __name__ == "__main__":
             if part == ["startup"]:
                 startup()
             else:
-                command = [sys.executable, __file__, *part]
+                command = [sys.executable, "-m", "tools.bench_dry", *part]
                 subprocess.run(command, env=os.environ | drygpu.environment(1), check=True)

@@ -1,13 +1,12 @@
 """Time `bugbook matrix` against a shell loop, and as the scripts grow in number.
 
-    python tests/downloads/bench_matrix.py [SCRIPT...]
+    python -m tools.bench_matrix [SCRIPT...]
 
 It uses the running interpreter's torch. Without scripts it compares 13 small ones of its own.
 """
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,11 +15,13 @@ from pathlib import Path
 
 import psutil
 
+from tools.common import python, timed
+
 SIZES = (30, 100, 300)
 
 
 def small_scripts(folder, count):
-    """A third of them fail."""
+    """Write `count` scripts, of which a third fail."""
     for number in range(count):
         (path := folder / f"{number}.py").write_text(
             f"import torch\nx = torch.full((64, 64), {number % 3}.0, requires_grad=True)\n"
@@ -30,13 +31,12 @@ def small_scripts(folder, count):
 
 
 def shell_loop(scripts):
-    started = time.perf_counter()
-    runs = [subprocess.run([sys.executable, script], capture_output=True) for script in scripts]
-    return time.perf_counter() - started, [run.returncode == 0 for run in runs]
+    """The seconds, and which scripts passed."""
+    return timed(lambda: [python(script, check=False).returncode == 0 for script in scripts])
 
 
 def matrix(scripts):
-    """One job at a time, like the loop. Also the peak memory of bugbook's own process."""
+    """The same from one job at a time, and the peak memory of bugbook's own process."""
     command = [sys.executable, "-m", "bugbook", "matrix", *scripts, "--jobs", "1", "--json"]
     started, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile() as printed, psutil.Popen(command, stdout=printed) as process:

@@ -1,8 +1,8 @@
-"""The times in docs/checking.md. `bugbook check` takes this file as a target, too."""
+"""Time `bugbook check`, for docs/checking.md: python -m tools.bench_check
 
-import subprocess
-import sys
-import time
+This file is also the target that is checked.
+"""
+
 from functools import partial
 
 import torch
@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import bugbook
+from tools.common import python, timed
 
 x, y, images = torch.randn(2, 3, 4), torch.randn(2, 3, 4), torch.randn(2, 3, 4, 5)
 
@@ -37,17 +38,17 @@ EXAMPLES = [
 ]
 
 
-def timed(what, work):
-    began = time.perf_counter()
-    said = work()
-    print(f"{what}: {time.perf_counter() - began:.1f} s. {said.splitlines()[0]}")
-
-
 def main():
-    command = [sys.executable, "-m", "bugbook", "check", __file__]
-    timed("The command", lambda: subprocess.run(command, capture_output=True, text=True).stdout)
-    for what in ("The first check", "The next"):
-        timed(what, lambda: repr(bugbook.check(torch.softmax, x, dim=1)))
+    def command():
+        return python("-m", "bugbook", "check", __file__, check=False).stdout
+
+    def function():
+        return repr(bugbook.check(torch.softmax, x, dim=1))
+
+    calls = {"The command": command, "The first check": function, "The next": function}
+    for what, call in calls.items():
+        seconds, printed = timed(call)
+        print(f"{what}: {seconds:.1f} s. {printed.splitlines()[0]}")
 
 
 if __name__ == "__main__":

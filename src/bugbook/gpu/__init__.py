@@ -1,1 +1,0 @@
-"""`make gpu`: all that needs real hardware, in short steps. See docs/real-gpus.md."""

@@ -1,0 +1,1 @@
+"""`make gpu` runs all that needs a real GPU, in short steps. See docs/real-gpus.md."""
