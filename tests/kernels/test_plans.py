@@ -112,8 +112,8 @@ def test_a_plan_keeps_no_tensor_alive(kernels):
 
 def test_the_number_of_plans_is_bounded():
     from bugbook.bugs.mean_split_reduction.kernel import _plan
-    from bugbook.kernels.plans import MOST_PLANS
+    from bugbook.kernels.plans import MAX_PLANS
 
-    for size in range(1, MOST_PLANS + 10):
+    for size in range(1, MAX_PLANS + 10):
         _plan((size,), (1,), torch.float32, (0,), False)
-    assert _plan.cache_info().currsize == MOST_PLANS
+    assert _plan.cache_info().currsize == MAX_PLANS

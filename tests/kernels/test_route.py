@@ -59,7 +59,7 @@ def test_a_kernel_takes_only_tensors_that_are_plain_memory(monkeypatch):
     x, escaped = torch.ones(2, 2), []
 
     def serves(t):
-        return route.kernel_serves(t.device, {t.dtype}, t)
+        return route.can_use_kernel(t.device, {t.dtype}, t)
 
     torch.func.grad(lambda t: escaped.append(t) or t.sum())(x)
     torch.func.functionalize(lambda t: escaped.append(t) or t.sum())(x)

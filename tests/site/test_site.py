@@ -22,14 +22,6 @@ from bugbook.report.card import facts
 pytestmark = pytest.mark.slow
 
 NOTEBOOKS = discovery.PACKAGE.parents[1] / "notebooks"
-RELEASED_PAGE = """<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; \
-style-src 'unsafe-inline'">
-"""
 
 
 def read(path):
@@ -53,7 +45,9 @@ def test_the_site_is_whole_and_needs_no_network(tmp_path):
     }
     assert texts(index, ".start a") == [bug.title for bug in bugs[:3]]
     assert len(index.select(".index li:has(.run):has(img)")) == len(bugs)
-    assert len(pages["findings.html"].select("h3")) == len(faults_in(stored_hunt()))
+    anchors = [f"#{fault.review.id}" for fault in faults_in(stored_hunt())]
+    assert [a["href"] for a in pages["findings.html"].select(".side a.h3")] == anchors
+    assert [a["href"] for a in index.select("#faults a")] == [f"findings.html{a}" for a in anchors]
     assert "no maintainer has confirmed" in pages["findings.html"].get_text()
     for name, page in pages.items():
         assert [script.attrs for script in page("script")] == [{}]
@@ -104,18 +98,18 @@ def test_cannot_run_gives_its_reason_and_a_dry_verdict_leads(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("cell", [card(title="Then", affected="typed"), new_code_cell("1")])
-def test_an_old_card_or_none_takes_its_facts_from_the_bug(tmp_path, cell):
+def test_a_notebook_with_no_card_takes_its_facts_from_the_bug(tmp_path):
     bug = discovery.built_in().all_bugs()[0]
-    write(tmp_path, bug.id, cell)
+    write(tmp_path, bug.id, new_code_cell("1"))
     index = read(build(tmp_path) / "index.html")
     assert texts(index, ".index h3, .facts dd") == [bug.title, facts(bug)["affected"], bug.status]
 
 
-def test_a_new_card_keeps_its_own_facts_and_its_warning(tmp_path):
+def test_a_card_keeps_the_facts_that_it_stored_however_few(tmp_path):
     bug = discovery.built_in().all_bugs()[0]
-    write(tmp_path, bug.id, card(**facts(bug) | {"affected": "as it ran", "fault": "Beware."}))
-    assert {"as it ran", "Beware."} <= set(texts(read(build(tmp_path) / "index.html"), "dd, p"))
+    write(tmp_path, bug.id, card(title="Then", fault="A cause.", affected="as it ran"))
+    shown = texts(read(build(tmp_path) / "index.html"), ".index :is(h3, p:not([hidden]), dd)")
+    assert shown == ["Then", "A cause.", "as it ran"]
 
 
 def test_a_file_of_a_bug_or_the_docs_gets_a_page_and_any_other_link_becomes_text(tmp_path):
@@ -189,17 +183,6 @@ def test_building_again_removes_only_its_own_stale_files(tmp_path):
     assert set(files_in(build(tmp_path, tmp_path))) == {
         *("index.html", "kept.html", "kept.ipynb"),
         *("my-copy.html", "edited.html"),
-    }
-
-
-def test_the_pages_of_the_first_release_are_removed_too(tmp_path):
-    write(tmp_path, "a")
-    (site := tmp_path / "site").mkdir()
-    (site / "index.html").write_text(f'{RELEASED_PAGE}<a href="old.html"><a href="mine.html">')
-    for name, text in {"old": RELEASED_PAGE, "my-copy": RELEASED_PAGE, "mine": "mine"}.items():
-        (site / f"{name}.html").write_text(text)
-    assert {path.stem for path in build(tmp_path).glob("*.html")} == {
-        *("index", "a", "mine", "my-copy")
     }
 
 

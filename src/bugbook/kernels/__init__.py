@@ -1,1 +1,1 @@
-"""What the fixes share: argument checks, memory layout, and the way to a Triton kernel."""
+"""What the fixes with Triton kernels share: argument checks, memory layout and launching."""

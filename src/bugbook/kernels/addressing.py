@@ -6,13 +6,13 @@ import triton.language as tl
 
 @triton.jit
 def program_number(WIDE: tl.constexpr) -> tl.tensor:
-    """Every index is derived from this, so widening it here widens them all."""
+    """This program's id, as int64 if `WIDE`. Every index that is derived from it is as wide."""
     return tl.program_id(0).to(tl.int64 if WIDE else tl.int32)
 
 
 @triton.jit
 def offsets(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    """Where the elements numbered `index` lie. The last dim counts fastest."""
+    """The memory offsets of the elements with these row-major indices."""
     offset = tl.zeros_like(index)
     for dim in tl.static_range(len(sizes) - 1, 0, -1):
         offset += index % sizes[dim] * strides[dim]

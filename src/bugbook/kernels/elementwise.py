@@ -22,11 +22,11 @@ from bugbook.kernels.layout import (
     needs_64_bits,
     result_strides,
 )
-from bugbook.kernels.plans import Launch, planned
+from bugbook.kernels.plans import Launch, cache_plans
 
 _WARPS = 8
 _BYTES_PER_THREAD = 16  # one vector load and one vector store
-_strides = planned(result_strides)
+_strides = cache_plans(result_strides)
 _FLOAT64, _INT64 = struct.Struct("d"), struct.Struct("q")
 
 
@@ -43,30 +43,30 @@ def from_bits(bits: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     value = bits.to(tl.int64)
     if dtype.is_floating():
         value = value.to(tl.float64, bitcast=True)
-    return widened(value, dtype)
+    return to_compute_type(value, dtype)
 
 
 @triton.jit
-def widened(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+def to_compute_type(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """`value` in the type that torch computes `dtype` in."""
     return value.to(tl.float32 if dtype.is_fp16() or dtype.is_bf16() else dtype)
 
 
 @triton.jit
 def read(pointer, bits, strides, index, inside, sizes, dtype: tl.constexpr):
-    """An operand's values: from memory, or from the launch's own arguments."""
+    """Load an operand's values, or decode `bits` if the operand is a number."""
     if pointer is None:
         value = from_bits(bits, dtype)
     else:
         value = tl.load(pointer + offsets(index, sizes, strides), inside)
         if pointer.dtype.element_ty != dtype:
-            value = widened(value, pointer.dtype.element_ty).to(dtype)
-        value = widened(value, dtype)
+            value = to_compute_type(value, pointer.dtype.element_ty).to(dtype)
+        value = to_compute_type(value, dtype)
     return value
 
 
 def empty_result(a: Operand, b: Operand, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Memory for the result, in the order that torch would choose."""
+    """Allocate the result, with the strides that torch would choose."""
     if not (isinstance(a, Tensor) and a.ndim) and isinstance(b, Tensor):
         a, b = b, a
     assert isinstance(a, Tensor)
@@ -81,8 +81,12 @@ def empty_result(a: Operand, b: Operand, dtype: torch.dtype, device: torch.devic
 
 
 def launcher(kernel: triton.JITFunction, extras: int = 0) -> Callable[..., None]:
-    """The kernel takes `out, count, sizes`, `pointer, bits, strides` twice, and `extras` bits."""
-    plan = planned(partial(_plan, kernel, extras))
+    """Return a function that launches `kernel`, given the result, two operands and extra numbers.
+
+    The kernel takes `out, count, sizes`, then `pointer, bits, strides` for each operand, and then
+    `extras` numbers as `as_bits` encodes them.
+    """
+    plan = cache_plans(partial(_plan, kernel, extras))
 
     def launch(out: Tensor, a: Operand, b: Operand, *extra_bits: int) -> None:
         dtype, a_layout, b_layout = out.dtype, None, None
@@ -107,7 +111,7 @@ def _plan(
     out_strides: Ints,
     *layouts: Layout | None,
 ) -> Launch | None:
-    """An operand that is a number has no layout. An empty result needs no launch."""
+    """Plan the launch, or give None for an empty result. A number's layout is None."""
     ndim, tensors = len(out_strides), [layout for layout in layouts if layout]
     padded = [(1,) * (ndim - len(sizes)) + tuple(sizes) for sizes, _ in tensors]
     shape = [max(sizes) if all(sizes) else 0 for sizes in zip(*padded, strict=True)]

@@ -43,8 +43,8 @@ def result_strides(sizes: Sequence[int], *operands: Layout) -> Ints:
         dims = zip(own_sizes, sizes[added:], own_strides, strict=True)
         strides.append([0] * added + [step if own == size else 0 for own, size, step in dims])
 
-    def lies_outside(a: int, b: int) -> bool | None:
-        """The first operand that moves along both dims decides. There may be none."""
+    def is_outer(a: int, b: int) -> bool | None:
+        """Whether dim `a` is outside dim `b`, in the first operand that orders them, if any."""
         for steps in strides:
             if steps[a] and steps[b] and (steps[a] != steps[b] or sizes[a] > sizes[b]):
                 return steps[a] >= steps[b]
@@ -53,7 +53,7 @@ def result_strides(sizes: Sequence[int], *operands: Layout) -> Ints:
     order = list(reversed(range(len(sizes))))  # innermost first
     for moving in range(1, len(order)):
         for place in reversed(range(moving)):
-            outside = lies_outside(order[place], order[moving])
+            outside = is_outer(order[place], order[moving])
             if outside is False:
                 break
             if outside:

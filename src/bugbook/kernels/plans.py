@@ -1,4 +1,4 @@
-"""Work a launch out once for each layout, and repeat it without Triton's dispatch."""
+"""Plan a launch once for each layout, and repeat it without Triton's dispatch."""
 
 from functools import lru_cache
 from operator import itemgetter
@@ -10,9 +10,9 @@ from torch import Tensor
 from triton import knobs
 from triton.compiler import CompiledKernel
 
-MOST_PLANS = 1024
-# For functions from sizes and strides to a Launch. They take no tensor, so they keep none alive.
-planned = lru_cache(maxsize=MOST_PLANS)
+MAX_PLANS = 1024
+# Decorates a function from sizes and strides to a Launch. It takes no tensor, so none is kept.
+cache_plans = lru_cache(maxsize=MAX_PLANS)
 # The releases whose launchers are known to take the arguments that `Launch.run` gives them.
 _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
 
@@ -49,7 +49,7 @@ class Launch:
             if isinstance(compiled, CompiledKernel):  # the interpreter has none
                 self._compiled[key] = compiled
         elif _KNOWN_LAUNCHER and not _has_hooks():
-            # What the next branch does, without its work for hooks. They are the three Nones.
+            # The same as the next branch, but faster: the three Nones skip the hooks' work.
             compiled.run(
                 *self._grid, torch._C._cuda_getCurrentRawStream(device),
                 compiled.function, compiled.packed_metadata, None, None, None, *arguments,

@@ -71,7 +71,8 @@ def is_recording() -> bool:
     )
 
 
-def kernel_serves(device: torch.device, dtypes: Container[torch.dtype], *operands: object) -> bool:
+def can_use_kernel(device: torch.device, dtypes: Container[torch.dtype], *operands: object) -> bool:
+    """Whether a kernel that takes these dtypes can run this call."""
     if (
         is_recording()  # a trace would miss the launch, and the compiler prefers primitives
         or obstacle(device) is not None
@@ -85,7 +86,7 @@ def kernel_serves(device: torch.device, dtypes: Container[torch.dtype], *operand
 
 
 def launching_on(device: torch.device) -> AbstractContextManager[object]:
-    """Triton launches on the current device, wherever the tensors are. Make it theirs."""
+    """Make `device` current, since Triton launches on the current GPU wherever the tensors are."""
     if is_compiling():  # which cannot trace the short cut below
         return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
     gpu = _gpu_number(device)
@@ -98,7 +99,7 @@ def _gpu_number(device: torch.device) -> int | None:
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    """A kernel sees memory alone, so the memory must be all that there is to the tensor."""
+    """Whether the tensor's memory alone gives its values, since a kernel reads nothing else."""
     return (
         type(tensor) in _PLAIN_TYPES
         and torch._C._has_storage(tensor)  # sparse and batched tensors have none

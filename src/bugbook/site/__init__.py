@@ -1,3 +1,3 @@
-"""From executed notebooks to static pages."""
+"""Turn executed notebooks into static pages."""
 
-import bugbook.notebook  # noqa: F401  before nbconvert, for what it keeps nbformat from loading
+import bugbook.notebook  # noqa: F401  before nbconvert: it spares nbformat a slow import

@@ -11,13 +11,13 @@ from nbformat.v4 import new_markdown_cell, new_notebook
 
 from bugbook.notebook import notebooks
 
-_SETUP = {"parameters": "Parameters", "injected-parameters": "Parameters of this run"}
+_FOLDED_TAGS = {"parameters": "Parameters", "injected-parameters": "Parameters of this run"}
 
 
 def of_markdown(text: str) -> BeautifulSoup:
     body = _export(new_notebook(cells=[new_markdown_cell(text)]))
     for script in body.select("details .highlight"):
-        _offer_copy(body, script, "")
+        _add_copy_button(body, script, "")
     return body
 
 
@@ -31,7 +31,7 @@ def of_notebook(original: NotebookNode) -> BeautifulSoup:
         if failed and cell is failed[0]:
             shown["id"] = "stopped-here"
             shown.insert(0, _tag(body, "p", "stop", "The run stopped in this cell."))
-        _dress(body, cell, shown)
+        _add_controls(body, cell, shown)
     return body
 
 
@@ -48,18 +48,19 @@ def contents(body: BeautifulSoup) -> list[Tag]:
 
 
 def slug(heading: str) -> str:
-    """As GitHub names a heading. It makes the same of a link that is written for Jupyter."""
+    """A heading's id, as GitHub makes it. Jupyter's form of a link to it gives the same."""
     return re.sub(r"[^\w-]", "", heading.strip().lower().replace(" ", "-"))
 
 
-def _dress(body: BeautifulSoup, cell: NotebookNode, shown: Tag) -> None:
+def _add_controls(body: BeautifulSoup, cell: NotebookNode, shown: Tag) -> None:
+    """Give a repro its copy button, and fold the code that a reader can skip."""
     code = shown.select_one(".input")
     if magic := re.match(r"%%repro\b.*", cell.source):
-        _offer_copy(body, shown.select_one(".input .highlight"), magic[0])
+        _add_copy_button(body, shown.select_one(".input .highlight"), magic[0])
     elif ".show_repro(" in cell.source:
         what = "repro" if ".show_repro()" in cell.source else "script"
-        _offer_copy(body, shown.select_one(".output_markdown .highlight"), "", what)
-    folded = next(filter(None, map(_SETUP.get, notebooks.tags(cell))), "")
+        _add_copy_button(body, shown.select_one(".output_markdown .highlight"), "", what)
+    folded = next(filter(None, map(_FOLDED_TAGS.get, notebooks.tags(cell))), "")
     is_card = any("bug" in o.get("metadata", {}).get("bugbook", {}) for o in cell.outputs)
     if is_card and (table := shown.select_one(".output_markdown table")):
         table["class"], folded = "card", "Setup"
@@ -67,7 +68,9 @@ def _dress(body: BeautifulSoup, cell: NotebookNode, shown: Tag) -> None:
         code.wrap(_tag(body, "details", "setup")).insert(0, _tag(body, "summary", "", folded))
 
 
-def _offer_copy(body: BeautifulSoup, code: Tag | None, label: str, what: str = "repro") -> None:
+def _add_copy_button(
+    body: BeautifulSoup, code: Tag | None, label: str, what: str = "repro"
+) -> None:
     if code:
         bar, button = _tag(body, "div", "bar"), _tag(body, "button", "copy", f"Copy the {what}")
         button["hidden"] = ""
@@ -75,13 +78,13 @@ def _offer_copy(body: BeautifulSoup, code: Tag | None, label: str, what: str = "
         code.wrap(_tag(body, "div", "repro")).insert(0, bar)
 
 
-def _tag(body: BeautifulSoup, name: str, kind: str, text: str = "") -> Tag:
-    return body.new_tag(name, attrs={"class": kind} if kind else {}, string=text)
+def _tag(body: BeautifulSoup, name: str, css_class: str, text: str = "") -> Tag:
+    return body.new_tag(name, attrs={"class": css_class} if css_class else {}, string=text)
 
 
 def _export(notebook: NotebookNode) -> BeautifulSoup:
     body = BeautifulSoup(_exporter().from_notebook_node(notebook)[0], "html.parser")
-    # The page's policy would block most of these. A `meta` could still send the reader elsewhere.
+    # The content security policy blocks most of these, but not a redirect by `meta`.
     for tag in body.select("script, meta, link, iframe"):
         tag.extract()
     for image in body.select('img:not([src^="data:"])'):

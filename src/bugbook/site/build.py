@@ -11,10 +11,10 @@ from pygments.formatters import HtmlFormatter
 
 from bugbook.catalog import discovery
 from bugbook.core import markup, privacy
+from bugbook.core.outputs import OutputFolder
 from bugbook.hunt.findings.faults import CONTENT, PAGE, faults_in, stored_hunt
 from bugbook.releases.versions import order
 from bugbook.site import body
-from bugbook.site.folder import output_folder
 from bugbook.site.links import LANGUAGES, Links
 from bugbook.site.pages import Page, read_pages
 
@@ -29,37 +29,39 @@ _TEMPLATES.filters["inline"] = markup.inline
 
 
 def build_site(source: Path, out: Path) -> Path:
+    """Write the site of the notebooks in `source`, and return the path of its index."""
     workbook = discovery.around(source) or discovery.current()
     pages = read_pages(source, workbook)
-    folder = output_folder(out)
+    folder = OutputFolder(out, "site", unlisted=lambda path: [])
     folder.check(["index.html", *(page.file for page in pages)])
     # A site of the user's own reports has no use for the built-in workbook's findings and docs.
     ids = {page.path.stem for page in pages}
-    is_ours = workbook.built_in and any(its.id in ids for its in workbook.chapters())
-    own_root = source.resolve() if workbook.built_in else workbook.folder
-    made = {PAGE: "findings.html"} if is_ours else {}
-    links = Links(CONTENT if is_ours else own_root, pages, made)
+    built_in = workbook.built_in and any(chapter.id in ids for chapter in workbook.chapters())
+    if built_in:
+        links = Links(CONTENT, pages, {PAGE: "findings.html"})
+    else:
+        links = Links(source.resolve() if workbook.built_in else workbook.folder, pages, {})
     shared = {"workbook": workbook, **_script_and_colours()}
 
-    def render(html: BeautifulSoup, home: Path, title: str, **values: object) -> str:
+    def render(html: BeautifulSoup, link_base: Path, title: str, **values: object) -> str:
         contents = body.contents(html)
-        links.mend(html, home)
+        links.rewrite(html, link_base)
         return _TEMPLATES.get_template("page.html").render(
             shared, title=title, body=html.decode(), contents=contents, **values
         )
 
     files = {}
     for before, page, after in zip([None, *pages], pages, [*pages[1:], None], strict=False):
-        around = {"page": page, "previous": before, "next": after}
+        html = body.of_notebook(page.notebook)
         files[page.file] = render(
-            body.of_notebook(page.notebook), page.home, page.facts.title, **around
+            html, page.link_base, page.facts.title, page=page, previous=before, next=after
         )
-    if is_ours:
-        findings_body = body.of_markdown(PAGE.read_text(encoding="utf-8"))
-        files["findings.html"] = render(findings_body, PAGE.parent, "Findings")
-    for path, name in links.wanted():
+    if built_in:
+        html = body.of_markdown(PAGE.read_text(encoding="utf-8"))
+        files["findings.html"] = render(html, PAGE.parent, "Findings")
+    for path, name in links.linked_files():
         files[name] = render(body.of_markdown(_as_markdown(path)), path.parent, path.name)
-    findings = stored_hunt() if is_ours else None
+    findings = stored_hunt() if built_in else None
     files["index.html"] = _TEMPLATES.get_template("index.html").render(
         shared,
         pages=pages,
@@ -73,9 +75,11 @@ def build_site(source: Path, out: Path) -> Path:
 
 
 def _groups(pages: Sequence[Page]) -> dict[str, list[Page]]:
+    """The index's headings, each with its pages."""
     groups: dict[str, list[Page]] = {}
+    others = "More notebooks" if pages[0].is_bug else ""
     for page in pages:
-        heading = page.facts.kind if page.is_bug else "More notebooks" * pages[0].is_bug
+        heading = page.facts.kind if page.is_bug else others
         groups.setdefault(heading, []).append(page)
     return groups
 

@@ -14,43 +14,46 @@ _DOCS = ("docs", "README.md", "CHANGELOG.md")
 
 
 class Links:
-    """A linked file of a bug or of the docs gets a page. A link with no page becomes plain text."""
+    """Rewrites links, and collects the files of bugs and of the docs that they lead to."""
 
     def __init__(self, root: Path, pages: Iterable[Page], made: dict[Path, str]) -> None:
-        """`made` names the files whose pages are made in another way."""
+        """Only files under `root` are published. `made` has those that already have a page."""
         self._root = root
         self._notebooks = {page.path.name: page.file for page in pages}
-        self._made = made
-        self._wanted: list[Path] = []
+        self._page_names = made
+        self._linked: list[Path] = []
 
-    def mend(self, body: BeautifulSoup, home: Path) -> None:
+    def rewrite(self, body: BeautifulSoup, base: Path) -> None:
+        """Point each relative link at its page. One that has no page becomes plain text."""
         for link in body.select("a[href]"):
             address, _, fragment = str(link["href"]).partition("#")
             if address.startswith(("https://", "http://", "mailto:")):
                 continue
-            page = address and self._page_of(home / unquote(address))
+            page = address and self._page_of(base / unquote(address))
             if address and not page:
                 link.unwrap()
             elif address or not body.find(id=unquote(fragment)):
-                link["href"] = quote(page) + f"#{slug(unquote(fragment))}" * bool(fragment)
+                link["href"] = quote(page) + (f"#{slug(unquote(fragment))}" if fragment else "")
 
-    def wanted(self) -> Iterator[tuple[Path, str]]:
-        """Each linked file and its page's name, those that are linked while this runs included."""
-        for path in self._wanted:
-            yield path, self._made[path]
+    def linked_files(self) -> Iterator[tuple[Path, str]]:
+        """Each linked file and its page's name. Rewriting a page meanwhile may add more."""
+        for path in self._linked:
+            yield path, self._page_names[path]
 
     def _page_of(self, path: Path) -> str:
         if path.suffix == ".ipynb":
             return self._notebooks.get(path.name, "")
         path = path.resolve()
-        if path not in self._made and path.is_relative_to(self._root) and self._is_public(path):
-            self._made[path] = f"{'-'.join(path.relative_to(self._root).parts)}.html"
-            self._wanted.append(path)
-        return self._made.get(path, "")
+        if path not in self._page_names and self._is_public(path):
+            self._page_names[path] = f"{'-'.join(path.relative_to(self._root).parts)}.html"
+            self._linked.append(path)
+        return self._page_names.get(path, "")
 
     def _is_public(self, path: Path) -> bool:
+        if not (path.is_relative_to(self._root) and path.is_file()):
+            return False
         name = path.relative_to(self._root)
-        if not path.is_file() or any(part.startswith(".") for part in name.parts):
+        if any(part.startswith(".") for part in name.parts):
             return False
         is_docs = path.suffix == ".md" and name.parts[0] in _DOCS
         return is_docs or (path.suffix in LANGUAGES and (path.parent / "bug.toml").is_file())

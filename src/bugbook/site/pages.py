@@ -1,4 +1,4 @@
-"""Read a folder of executed notebooks: what the site knows about each."""
+"""Read a folder of executed notebooks into the pages that the templates show."""
 
 import base64
 import html
@@ -15,7 +15,7 @@ from nbformat import NotebookNode
 from PIL import Image
 
 from bugbook.catalog.discovery import Catalog
-from bugbook.catalog.records import Bug, Chapter
+from bugbook.catalog.records import Chapter
 from bugbook.core.errors import UsageError
 from bugbook.core.privacy import mask_secrets
 from bugbook.notebook import notebooks, results
@@ -23,16 +23,16 @@ from bugbook.notebook.results import RunResult
 from bugbook.report import card
 from bugbook.verdict.outcome import Evidence, Verdict
 
-_KEYS = {"nbformat", "nbformat_minor", "cells", "metadata", "cell_type", "id", "source"}
-_KEYS |= {"attachments", "outputs", "execution_count"}
-_OWN_PAGES = ("index", "findings")
+_SCHEMA_KEYS = {"nbformat", "nbformat_minor", "cells", "metadata", "cell_type", "id", "source"}
+_SCHEMA_KEYS |= {"attachments", "outputs", "execution_count"}
+_RESERVED_NAMES = ("index", "findings")
 _PICTURES = ("image/png", "image/jpeg", "image/gif")
 _PICTURE_PIXELS = (440, 280)  # twice the size at which the index shows it
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What `card.facts` gives."""
+    """The facts that a notebook stores with its card. See `card.facts`."""
 
     title: str = ""
     fault: str = ""
@@ -48,20 +48,20 @@ class Facts:
 @dataclass(frozen=True)
 class Page:
     path: Path  # of the executed notebook
-    home: Path  # the folder that its links start from
+    link_base: Path  # the folder that its relative links start from
     notebook: NotebookNode
     facts: Facts
     is_bug: bool
-    warning: str
     result: RunResult
 
     @property
     def file(self) -> str:
-        return f"{self.path.stem}{'-notebook' * (self.path.stem in _OWN_PAGES)}.html"
+        name = self.path.stem
+        return f"{name}-notebook.html" if name in _RESERVED_NAMES else f"{name}.html"
 
     @property
     def download(self) -> str:
-        """In base64, since a browser only displays a file that a page on disk links to."""
+        """The notebook in base64. From a page on disk, a plain link would only display it."""
         whole = nbformat.reads(self.path.read_text(encoding="utf-8-sig"), as_version=4)
         if (masked := _masked(whole)) == whole:
             return base64.b64encode(self.path.read_bytes()).decode()
@@ -74,14 +74,15 @@ class Page:
 
     @property
     def verdicts(self) -> list[tuple[str, str]]:
-        """This run's, each with its evidence, or with its reason if it could not run."""
+        """This run's verdicts, each with its evidence or the reason why it could not run."""
         result, shown = self.result, []
         if result.dry_verdict and result.dry_verdict != Verdict.CANNOT_RUN:
             shown.append((result.dry_verdict, f"evidence: {Evidence.DRY_GPU}"))
         if result.verdict:
-            evidence = f"evidence: {result.evidence}" * (result.verdict != Verdict.CANNOT_RUN)
-            words = "; ".join(filter(None, (evidence, results.caveat(self.notebook))))
-            shown.append((result.verdict, words))
+            ran = result.verdict != Verdict.CANNOT_RUN
+            evidence = f"evidence: {result.evidence}" if ran else ""
+            note = "; ".join(filter(None, (evidence, results.caveat(self.notebook))))
+            shown.append((result.verdict, note))
         return shown
 
     def picture(self) -> str:
@@ -100,20 +101,24 @@ class Page:
 
 
 def read_pages(source: Path, workbook: Catalog) -> list[Page]:
-    """In reading order, with the notebooks that have no bug last."""
-    if (source / "bug.toml").is_file():  # a report may keep the notebook it was made from
-        found = [(its.notebook, its) for its in workbook.chapters([str(source.absolute())])]
-    elif source.resolve() == workbook.folder:
-        found = [(its.notebook, its) for its in workbook.chapters()]
-    else:
-        paths = {path.stem: path for path in sorted(source.glob("*.ipynb"))}
-        found = [(paths.pop(its.id), its) for its in _chapters(workbook) if its.id in paths]
-        found += [(path, Chapter(path)) for path in paths.values()]
+    """Read the notebooks of `source` in reading order, with those that have no bug last."""
+    found = _notebooks_in(source, workbook)
     if not found:
         raise UsageError(f"there are no notebooks in {source}. `bugbook run` makes them.")
     errors = {name: result.error for name, result in results.load(source).items()}
     pages = [_page(path, chapter, errors.get(path.stem)) for path, chapter in found]
     return sorted(pages, key=lambda page: not page.is_bug)
+
+
+def _notebooks_in(source: Path, workbook: Catalog) -> list[tuple[Path, Chapter]]:
+    if (source / "bug.toml").is_file():  # a report may also keep the notebook it was made from
+        (chapter,) = workbook.chapters([str(source.absolute())])
+        return [(chapter.notebook, chapter)]
+    if source.resolve() == workbook.folder:
+        return [(chapter.notebook, chapter) for chapter in workbook.chapters()]
+    paths = {path.stem: path for path in sorted(source.glob("*.ipynb"))}
+    known = [(paths.pop(c.id), c) for c in _chapters(workbook) if c.id in paths]
+    return known + [(path, Chapter(path)) for path in paths.values()]
 
 
 def _chapters(workbook: Catalog) -> list[Chapter]:
@@ -124,40 +129,30 @@ def _chapters(workbook: Catalog) -> list[Chapter]:
 
 
 def _page(path: Path, chapter: Chapter, error: str | None) -> Page:
-    notebook, bug = _read_valid(path), chapter.bug
+    notebook = _read_valid(path)
     record = notebooks.records(notebook).get("bug", {})
+    if chapter.bug and not record:  # the run failed before it showed the card
+        record = _masked(card.facts(chapter.bug))
     try:
-        facts = _facts(msgspec.convert(record, Facts), bug)
+        facts = msgspec.convert(record, Facts)
     except msgspec.ValidationError as fault:
         raise UsageError(f"{path} has a damaged card: {fault}. Run it again.") from fault
-    if not facts.title:
-        prose = "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
-        found = re.search(r"^# (.+)", prose, re.MULTILINE)
-        facts = replace(
-            facts, title=html.unescape(found[1].replace("`", "")) if found else path.stem
-        )
-    # A card that warns about its verdict stores the warning in place of the fault.
-    warns = bug and "releases" in record and facts.fault != _masked(bug.fault)
-    warning = facts.fault if warns else ""
+    facts = replace(facts, title=facts.title or _first_heading(notebook) or path.stem)
     result = results.of_notebook(path.stem, notebook, _masked(error))
-    return Page(
-        path, chapter.notebook.parent, notebook, facts, bool(record or bug), warning, result
-    )
+    return Page(path, chapter.notebook.parent, notebook, facts, bool(record), result)
 
 
-def _facts(stored: Facts, bug: Bug | None) -> Facts:
-    """Earlier releases stored no history with the card, and a failed run may have no card."""
-    if stored.releases or not bug:
-        return stored
-    today = msgspec.convert(_masked(card.facts(bug)), Facts)
-    return replace(today, fault=stored.fault or today.fault)
+def _first_heading(notebook: NotebookNode) -> str:
+    prose = "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    found = re.search(r"^# (.+)", prose, re.MULTILINE)
+    return html.unescape(found[1].replace("`", "")) if found else ""
 
 
 def _read_valid(path: Path) -> NotebookNode:
-    """nbconvert takes nothing but the schema's own keys, and the others would not show anyway."""
+    """Read a notebook, mask its secrets, and drop the unknown keys that nbconvert would refuse."""
     notebook: NotebookNode = nbformat.from_dict(_masked(notebooks.read(path)))
     for node in (notebook, *notebook.cells):
-        for key in node.keys() - _KEYS:
+        for key in node.keys() - _SCHEMA_KEYS:
             del node[key]
     try:
         nbformat.validate(notebook)
@@ -167,9 +162,9 @@ def _read_valid(path: Path) -> NotebookNode:
 
 
 def _masked(value: Any) -> Any:
-    """With no secret in any of its strings. A picture's base64 could look like one by chance."""
+    """Mask the secrets in every string but a picture's base64, which could match by chance."""
     if isinstance(value, dict):
-        return {key: its if key in _PICTURES else _masked(its) for key, its in value.items()}
+        return {key: item if key in _PICTURES else _masked(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_masked, value))
     return mask_secrets(value) if isinstance(value, str) else value

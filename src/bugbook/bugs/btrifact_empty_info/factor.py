@@ -34,7 +34,7 @@ def factor(a: Tensor, allocate_info: Callable[[Tensor], Tensor]) -> Factors:
         )
     shape = a.shape
     small = shape[-1] <= LARGEST_FOR_KERNEL and shape[-2] <= LARGEST_FOR_KERNEL
-    if small and 0 not in shape and route.kernel_serves(a.device, _KERNEL_DTYPES, a):
+    if small and 0 not in shape and route.can_use_kernel(a.device, _KERNEL_DTYPES, a):
         return Factors(*_kernel()(a))
     *batch, rows, columns = shape
     info = allocate_info(a)

@@ -17,7 +17,7 @@ from bugbook.kernels.layout import (
     needs_64_bits,
     next_power_of_2,
 )
-from bugbook.kernels.plans import Launch, planned
+from bugbook.kernels.plans import Launch, cache_plans
 from bugbook.kernels.route import launching_on
 
 _WARPS = 4
@@ -88,7 +88,7 @@ def factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return lu, pivots, info
 
 
-@planned
+@cache_plans
 def _plan(shape: Ints, strides: Ints) -> tuple[Launch, Layout, Layout, Layout]:
     batch, (rows, columns) = tuple(shape[:-2]), shape[-2:]
     batch_sizes, _, batch_strides = coalesce(batch, contiguous_strides(batch), strides[:-2])

@@ -37,7 +37,7 @@ def launch(x: Operand, values: Operand, dtype: torch.dtype, device: torch.device
     for position, operand in enumerate((x, values)):
         if isinstance(operand, Tensor) and operand.device != device:
             raise AssertionError(f"operand {position} is on {operand.device}, not on the device")
-    if route.kernel_serves(device, _DTYPES, x, values):
+    if route.can_use_kernel(device, _DTYPES, x, values):
         return _kernel()(x, values, dtype, device)
     x, values = (
         t if isinstance(t, Tensor) else torch.full((), t, dtype=dtype, device=device)

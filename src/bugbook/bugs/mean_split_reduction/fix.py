@@ -32,7 +32,7 @@ def mean(
 ) -> Tensor:
     """The mean over `dim`, or over everything, like `torch.mean`."""
     dtype, dims = result_dtype(x, dtype), reduced_dims(x, dim, keepdim)
-    if dtype is x.dtype and route.kernel_serves(x.device, route.FLOATS, x):
+    if dtype is x.dtype and route.can_use_kernel(x.device, route.FLOATS, x):
         return in_kernel(x, dims, keepdim)
     if route.is_recording() or _has_its_own_mean(x):
         # The strides that the sum will meet are unknown here, so make its total wide instead.

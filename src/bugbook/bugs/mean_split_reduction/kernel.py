@@ -17,7 +17,7 @@ from bugbook.kernels.layout import (
     needs_64_bits,
     next_power_of_2,
 )
-from bugbook.kernels.plans import Launch, planned
+from bugbook.kernels.plans import Launch, cache_plans
 from bugbook.kernels.route import launching_on
 
 _TILE = 4096
@@ -72,7 +72,7 @@ def _result_shape(shape: Ints, dims: Ints, keepdim: bool) -> Ints:
     return tuple(1 if d in dims else n for d, n in enumerate(shape) if keepdim or d not in dims)
 
 
-@planned
+@cache_plans
 def _plan(shape: Ints, strides: Ints, dtype: torch.dtype, dims: Ints, keepdim: bool) -> list[_Step]:
     result = _result_shape(shape, dims, keepdim)
     outputs, divisor = math.prod(result), math.prod(shape[d] for d in dims)

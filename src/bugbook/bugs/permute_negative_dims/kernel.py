@@ -16,7 +16,7 @@ from bugbook.kernels.layout import (
     needs_64_bits,
     next_power_of_2,
 )
-from bugbook.kernels.plans import Launch, planned
+from bugbook.kernels.plans import Launch, cache_plans
 from bugbook.kernels.route import launching_on
 
 _SIDE = 64
@@ -57,7 +57,7 @@ def permuted_copy(x: Tensor, dims: Ints) -> Tensor:
     return out
 
 
-@planned
+@cache_plans
 def _plan(x_shape: Ints, x_strides: Ints, dims: Ints) -> tuple[Ints, Ints, Launch | None]:
     """The result's shape and strides, and the launch that fills it, unless it is empty."""
     shape, strides = tuple(x_shape[d] for d in dims), tuple(x_strides[d] for d in dims)

@@ -42,7 +42,7 @@ def view(x: Tensor, dims: Sequence[int]) -> Tensor:
 
 
 def _copy(x: Tensor, dims: Sequence[int]) -> Tensor:
-    if route.kernel_serves(x.device, _KERNEL_DTYPES, x):
+    if route.can_use_kernel(x.device, _KERNEL_DTYPES, x):
         return _kernel()(x, tuple(wrap_distinct_dims(dims, x.ndim)))
     return view(x, dims).clone(memory_format=torch.contiguous_format)
 

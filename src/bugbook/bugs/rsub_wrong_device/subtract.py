@@ -23,7 +23,7 @@ def subtract(left: Operand, right: Tensor, alpha: complex, guard: DeviceGuard) -
     home, device = common_device(left, right), guard(left, right)
     if device != home:
         left, right = _stranded(left, device), _stranded(right, device)
-    serves = route.kernel_serves(device, _KERNEL_DTYPES, left, right)
+    serves = route.can_use_kernel(device, _KERNEL_DTYPES, left, right)
     if not (serves and (dtype := _real_dtype(left, right, alpha))):
         return torch.sub(left, right, alpha=alpha)
     if needs_gradient(left, right):

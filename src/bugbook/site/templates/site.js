@@ -17,7 +17,7 @@ function words(text) {
   return [...new Set(found)].filter((word) => !COMMON.has(word) && !/^\d{0,4}$|error$/.test(word));
 }
 
-// With this, `includes` finds a word by its start, or by the start of a part between underscores.
+// A space before each word lets `includes` find a word by its start, or by the start of a part between underscores.
 const spaced = (list) => ` ${list.join(" ").replaceAll("_", " ")}`;
 
 function entry(row) {
@@ -52,7 +52,7 @@ function match(entry, { lines, innermost, asked }) {
   return { row: entry.row, score: sum(points.values()) + covered * sum(typed), text: best.text };
 }
 
-// Best first. What scores far below the best match is an accident.
+// Best first. Matches far below the best are dropped as coincidences.
 function search(entries, query) {
   const lines = query.split("\n").map((line) => new Set(words(line)));
   // An operator in an outer frame of a traceback is not the one that failed.
@@ -94,10 +94,10 @@ function show(bugs, faults) {
   one("#faults")?.toggleAttribute("hidden", !related.length);
   one("#results").hidden = !query && !release;
   one("#everything").hidden = !one("#results").hidden;
-  one("#tally").textContent = tally(query, release, found.length, counts);
+  one("#tally").textContent = statusLine(query, release, found.length, counts);
 }
 
-function tally(query, release, found, counts) {
+function statusLine(query, release, found, counts) {
   if (query && !words(query).length) return "That is too common. Add an operator's name, or more of the message.";
   if (!found) return "No notebook matches. Try the operator's name, or the error's last line.";
   if (!release) return !query ? "" : found > 1 ? `${found} notebooks match, the best first.` : "1 notebook matches.";
