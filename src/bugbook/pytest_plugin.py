@@ -14,6 +14,7 @@ from nbval.plugin import NbCellError
 from bugbook.catalog import discovery
 from bugbook.core.errors import Unsupported, UsageError
 from bugbook.notebook import notebooks
+from bugbook.notebook.migration import migrate
 
 _get_message = RunningKernel.get_message
 
@@ -38,11 +39,12 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     cells = [item for item in items if item.path.suffix == ".ipynb"]
     for item in cells:
         item.add_marker("notebook")
-    for path in {item.path for item in cells}:
+    for path, loaded in {item.path: item.parent.nb for item in cells}.items():  # type: ignore[union-attr]
         try:
             code = notebooks.code_cells(notebooks.read(path))
         except UsageError as error:
             raise pytest.UsageError(str(error)) from error
+        migrate(loaded)  # nbval's own copy, whose cells it will run
         if any(cell.execution_count is None for cell in code):
             raise pytest.UsageError(
                 f"{path.name} has an unexecuted cell, which nbval would not check. "

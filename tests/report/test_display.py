@@ -2,21 +2,21 @@
 
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import nbformat
+import papermill
 import pytest
 import torch
 from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
+from jupyter_client.manager import run_kernel
 from nbconvert.filters import markdown2html_mistune
 from nbformat.v4 import new_code_cell, new_notebook
 
 from bugbook.catalog import discovery
 from bugbook.core import markup
-from bugbook.core.errors import UsageError
-from bugbook.report import injected, workbook
+from bugbook.notebook import notebooks
 from bugbook.report.workbook import Workbook
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
 from bugbook.verdict.runner import Runner
@@ -66,14 +66,19 @@ def test_candidates_that_disagree_are_not_measured(book):
         book.measure({"fix": torch.neg, "torch": torch.abs}, lambda size: torch.ones(size // 4))
 
 
-def test_a_parameter_that_papermill_injected_under_a_wrong_name_is_refused(monkeypatch):
-    cells = ["", 'device = "auto"\nsize = 1', '# Parameters\nsize = 2\ndevise = "cpu"\n']
-    shell = SimpleNamespace(user_ns={"In": cells}, kernel=SimpleNamespace(_allow_stdin=False))
-    monkeypatch.setattr(injected, "get_ipython", lambda: shell)
-    with pytest.raises(UsageError, match="Did you mean 'device'"):
-        workbook.choose_machine(device="auto")
-    shell.kernel._allow_stdin = True  # a reader typed that cell
-    workbook.choose_machine(device="auto")
+@pytest.mark.slow
+def test_plain_papermill_refuses_a_misspelt_parameter_but_a_reader_may_type_one(tmp_path):
+    declared = new_code_cell('device = "auto"\nsize = 1', metadata={"tags": ["parameters"]})
+    setup = "from bugbook.report.notebook import Notebook\nbook = Notebook(device=device)"
+    nbformat.write(new_notebook(cells=[declared, new_code_cell(setup)]), tmp_path / "a.ipynb")
+    paths, given = (tmp_path / "a.ipynb", tmp_path / "out.ipynb"), {"size": 2, "devise": "cpu"}
+    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'device'"):
+        papermill.execute_notebook(*paths, given, kernel_name="python3", language="python")
+
+    with run_kernel() as kernel:  # the same cells, sent as JupyterLab sends them
+        for cell in notebooks.code_cells(notebooks.read(tmp_path / "out.ipynb")):
+            reply = kernel.execute_interactive(cell.source, allow_stdin=True, stdin_hook=print)
+            assert reply["content"]["status"] == "ok"
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from bugbook.notebook import notebooks
 from bugbook.notebook.results import RunResult
 from bugbook.releases import history, versions
 from bugbook.releases.job import Build
-from bugbook.reporting.notebook import Report
+from bugbook.report.workbook import Workbook
 
 for needed in ("markdown_it", "pyflakes", "tomlkit"):
     pytest.importorskip(needed, reason=f"`bugbook new` needs {needed}")
@@ -66,9 +66,9 @@ def shown(monkeypatch):
         monkeypatch.setattr(
             "bugbook.report.display.display", lambda data, **_: outputs.append(data)
         )
-        report = Report("a/b", timeout=1, device="cpu")
+        book = Workbook("a/b", timeout=1, device="cpu")
         for method in methods:
-            getattr(report, method)()
+            getattr(book, method)()
         return "\n".join(output["text/markdown"] for output in outputs)
 
     return shown
@@ -146,7 +146,7 @@ def test_a_script_that_asserts_nothing_is_not_said_to_pass(new, shown):
 def test_a_cuda_script_without_a_gpu(new, shown):
     assert "no GPU is available" in new("assert torch.ones(1, device='cuda:1')")
     assert discovery.load(Path("a/b")).gpus == 2
-    text = shown("card", "run_repro")
+    text = shown("card", "run_repro", "usage")
     assert "**cannot-run**" in text
     assert "It needs 2 GPUs; this run had 0." in text
     assert "Peak" not in text
@@ -158,7 +158,7 @@ def test_a_hang_is_a_failure_with_no_time_of_its_own(new, shown):
     )
     assert "Not minimized" in printed
     assert discovery.load(Path("a/b")).signature == Signature((Symptom.TIMEOUT,))
-    text = shown("run_repro")
+    text = shown("run_repro", "usage")
     assert "**reproduced**" in text
     assert "Peak" not in text
 

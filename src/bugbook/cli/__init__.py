@@ -14,7 +14,7 @@ from bugbook.core.errors import exit_status
 
 def main(argv: Sequence[str] | None = None) -> int:
     if sys.platform == "win32":  # before any import of what Windows lacks
-        print("bugbook: this needs Linux or macOS. On Windows, use WSL.", file=sys.stderr)
+        print("bugbook: this needs Linux. On Windows, use WSL.", file=sys.stderr)
         return 1
     arguments = _parser().parse_args(argv)
     return exit_status(lambda: arguments.handler(arguments))

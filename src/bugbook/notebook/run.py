@@ -19,6 +19,7 @@ from bugbook.core.requirements import require_recent_torch
 from bugbook.measure import probe
 from bugbook.notebook import notebooks, results
 from bugbook.notebook.execute import NotebookJob, execute
+from bugbook.notebook.migration import migrate
 from bugbook.notebook.printing import MAX_PRINTED
 from bugbook.notebook.results import RunResult
 from bugbook.process.jobs import run_jobs
@@ -86,6 +87,7 @@ def job_for(
     chapter: Chapter, injected: Mapping[str, object], seconds: float | None = None
 ) -> NotebookJob:
     bug, notebook = chapter.bug, notebooks.read(chapter.notebook)
+    migrate(notebook)
     seconds = seconds or max(_DEFAULT_SECONDS, 4 * bug.timeout if bug else 0)
     files, gpus = bundle.of(chapter.notebook.parent), max(bug.gpus if bug else 0, 1)
     return NotebookJob(chapter.id, notebook, injected, seconds, files, gpus=gpus)

@@ -1,4 +1,4 @@
-"""Catch a misspelt parameter, which papermill would set without a word."""
+"""Refuse a misspelt parameter under plain papermill, which only warns and then runs on."""
 
 import ast
 from itertools import pairwise
@@ -9,10 +9,11 @@ from bugbook.catalog import parameters
 
 
 def check_names() -> None:
-    """papermill's cell follows the parameters cell, in a kernel that allows no `input()`."""
+    """Compare the cell that papermill injected with the parameters cell, which it follows."""
     shell = get_ipython()
-    if not shell or getattr(getattr(shell, "kernel", None), "_allow_stdin", True):
-        return
+    kernel = getattr(shell, "kernel", None)
+    if not (shell and kernel) or kernel.get_parent().get("content", {}).get("allow_stdin", True):
+        return  # a person is at the keyboard, and may type any cell
     cells = shell.user_ns["In"]
     for declared, cell in pairwise(cells):
         if cell.startswith("# Parameters\n") and "device" in _assigned_in(declared):

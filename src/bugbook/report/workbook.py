@@ -17,13 +17,11 @@ from bugbook.releases import affected, history, text
 from bugbook.releases.matrix import builds_for
 from bugbook.releases.result import Result
 from bugbook.report import card, display, magic, sources, strip
-from bugbook.report.notebook import Notebook, choose_machine
+from bugbook.report.notebook import Notebook
 from bugbook.report.repros import Repros
 from bugbook.verdict.judge import judge_error
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
 from bugbook.verdict.reasons import Reason
-
-__all__ = ["Workbook", "choose_machine"]
 
 
 class Workbook(Notebook):

@@ -1,0 +1,4 @@
+import torch
+
+x = torch.ones(3, device="cuda")
+assert (x + 1).device == x.device
