@@ -1,10 +1,13 @@
+# ruff: noqa: E501 (golden outputs)
 import getpass
+import re
 import socket
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from expecttest import assert_expected_inline
 from toy_torch import make_python
 
 from bugbook.catalog import discovery
@@ -62,6 +65,12 @@ def issue(capsys):
     return issue
 
 
+def steady(draft):
+    """In ASCII, for expecttest, without the date or the marks that differ between Pythons."""
+    draft = re.sub(r"\d{4}-\d\d-\d\d", "DATE", re.sub(r" *[~^]+\n", "", draft))
+    return draft.encode("ascii", "namereplace").decode()
+
+
 def parsed(draft):
     return markdown_it.MarkdownIt().parse(draft)
 
@@ -85,10 +94,51 @@ def test_a_draft_from_the_real_torch(issue):
     assert "Nothing was posted" in advice
 
 
-def test_the_run_and_the_versions_are_the_given_interpreters(issue):
-    draft, _ = issue(report("import os\nos.abort()"), python("1.7.1"))
-    assert "On torch 1.7.1 it crashed (SIGABRT)." in draft
-    assert fences(draft)[-1].startswith("PyTorch version: 1.7.1\nPython platform: <host>\n")
+def test_a_draft_has_the_cards_facts_and_the_given_interpreters_run(issue):
+    facts = "fault = 'A typo.'\ntrigger = 'An empty `x<1`.'\nworkaround = 'Skip it.'"
+    draft, advice = issue(report("import sys\nsys.exit('no good')", extra=facts), python("1.7.1"))
+    assert_expected_inline(
+        steady(draft),
+        """\
+# it is wrong
+
+### \\N{BUG} Describe the bug
+
+A typo.
+
+**Trigger:** An empty <code>x&#60;1</code>.
+
+**Workaround:** Skip it.
+
+```python
+import torch
+import sys
+sys.exit('no good')
+```
+
+On torch 1.7.1 it raised an error (exit status 1).
+
+```text
+no good
+```
+
+### Versions
+
+```text
+PyTorch version: 1.7.1
+Python platform: <host>
+[conda] torch ~/env
+```
+""",
+    )
+    assert_expected_inline(
+        advice,
+        """\
+Running the snippet.
+Collecting the environment.
+Nothing was posted. Read the draft, say in your own words what you expected, and search for duplicates: PyTorch wants a person to stand behind each report.
+""",
+    )
 
 
 def test_names_go_and_what_runs_is_what_is_printed(issue):
@@ -129,12 +179,6 @@ def test_a_name_that_is_also_a_word(user, text, expected, monkeypatch):
     assert privacy.scrub_script(text) == expected
 
 
-def test_the_draft_has_the_facts_of_the_card(issue):
-    facts = "trigger = 'An empty `x<1`.'\nworkaround = 'Skip it.'"
-    draft, _ = issue(report("assert 0", extra=facts), python())
-    assert "**Trigger:** An empty <code>x&#60;1</code>.\n\n**Workaround:** Skip it." in draft
-
-
 def test_markup_stays_text(issue):
     code = f"print('\\x1b[31m' + {MARKUP!r})\nassert 0, '\\n' + {MARKUP!r}"
     draft, _ = issue(report(code, MARKUP, f"fault = '{MARKUP}'"), python())
@@ -154,10 +198,46 @@ def test_recorded_releases(issue):
     pythons = [python(version) for version in ("2.0.1", "2.1.0", "2.1.1")]
     assert main(["matrix", target, "--record", *pythons]) == 0
     draft, _ = issue(target, pythons[2])
-    assert "On torch 2.1.1 it ran to the end and passed." in draft
-    assert "**Affected releases:** broke in 2.1.0; fixed in 2.1.1." in draft
-    assert "compare/v2.0.1...v2.1.0" in draft
-    assert "As recorded on torch 2.1.0, it failed an assertion (AssertionError)." in draft
+    assert_expected_inline(
+        steady(draft),
+        """\
+# it is wrong
+
+### \\N{BUG} Describe the bug
+
+```python
+import torch
+assert torch.release != '2.1.0', 'the bug'
+```
+
+On torch 2.1.1 it ran to the end and passed.
+
+**Affected releases:** broke in 2.1.0; fixed in 2.1.1.
+
+- Fails: 2.1.0
+- Passes: 2.0.1, 2.1.1
+- What broke it is among the commits from [2.0.1 to 2.1.0](https://github.com/pytorch/pytorch/compare/v2.0.1...v2.1.0)
+- What fixed it is among the commits from [2.1.0 to 2.1.1](https://github.com/pytorch/pytorch/compare/v2.1.0...v2.1.1)
+- Each release ran as is, on DATE
+
+As recorded on torch 2.1.0, it failed an assertion (AssertionError).
+
+```text
+Traceback (most recent call last):
+  File "repro.py", line 2, in <module>
+    assert torch.release != '2.1.0', 'the bug'
+AssertionError: the bug
+```
+
+### Versions
+
+```text
+PyTorch version: 2.1.1
+Python platform: <host>
+[conda] torch ~/env
+```
+""",
+    )
     assert "As recorded" not in issue(target, pythons[1]).out
 
     Path("mine/repro.py").write_text("import torch\nassert not torch\n")
@@ -173,6 +253,7 @@ def test_recorded_releases(issue):
             "print(torch.__version__)",
             "but checked nothing.\n\n```text\n1.0.0\n```",
         ),
+        ("import os; os.abort()", "(SIGABRT)"),
         ("torch.newer()", "it could not run, which says nothing about the bug"),
         ("while True: pass", "it hung until the time limit of 2 s"),
         ("assert 0, 'other'", "but not as the bug does"),

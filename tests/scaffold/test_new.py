@@ -1,5 +1,7 @@
+# ruff: noqa: E501 (golden outputs)
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 from bs4 import BeautifulSoup
+from expecttest import assert_expected_inline
+from releases.test_packages import index, wheel  # noqa: F401
 from toy_torch import make_python
 
 from bugbook.catalog import discovery
@@ -52,7 +56,8 @@ def new(toy, capsys):
             main(["new", "paste.txt", "--id", "mine", "--out", "a/b", "--trust", *options])
             == status
         )
-        return "".join(capsys.readouterr())
+        out, err = capsys.readouterr()
+        return err if status else out
 
     return new
 
@@ -117,9 +122,28 @@ def test_from_a_paste_on_stdin_to_a_page(tmp_path):
 
 def test_the_signature_is_the_failure_that_was_seen(new):
     printed = new("import torch\nassert 0, 'grad 0.0, want \"0.125\" or it\\'s wrong'")
-    assert "failed an assertion (`AssertionError: grad 0.0" in printed
+    assert_expected_inline(
+        printed,
+        """\
+The script came with no text, so its checks count, or else any error or crash.
+This reproduces on torch 9.0.0 (evidence: real): the script failed an assertion (`AssertionError: grad 0.0, want "0.125" or it's wrong`).
+Wrote bug.toml, mine.ipynb, repro.py in a/b.
+""",
+    )
+    assert_expected_inline(
+        Path("a/b/bug.toml").read_text(),
+        """\
+format = 1
+id = "mine"
+title = "mine"
+gpus = 0
+
+[signature]
+symptoms = ["assertion"]
+pattern = '^AssertionError: grad ([-+\\d.e, \\[\\]]|nan|inf)+, want "([-+\\d.e, \\[\\]]|nan|inf)+" or it.s wrong$'
+""",
+    )
     bug = discovery.load(Path("a/b"))
-    assert (bug.id, bug.title, bug.gpus) == ("mine", "mine", 0)
     assert bug.signature.matches(
         Symptom.ASSERTION, 'AssertionError: grad 8, want "2" or it\'s wrong'
     )
@@ -171,8 +195,17 @@ def test_a_time_limit_is_no_bug_unless_a_hang_was_reported(new, shown):
 def test_the_quoted_error_is_the_signature_even_where_another_is_raised(new, shown):
     text = "```python\nimport torch\n1 / 0\n```\n```\nRuntimeError: the sizes do not agree\n```"
     printed = new(text)
-    assert "from the block at line 5" in printed
-    assert "not as the bug does (`ZeroDivisionError" in printed
+    assert_expected_inline(
+        printed,
+        """\
+Took the code from the Markdown's block at line 1.
+Left out the block at line 5: not part of the script.
+It is held to `RuntimeError: the sizes do not agree`, from the block at line 5.
+This fails in another way on torch 9.0.0 (evidence: real): the script raised an error, but not as the bug does (`ZeroDivisionError: division by zero`).
+The report has `RuntimeError: the sizes do not agree`.
+Wrote bug.toml, mine.ipynb, repro.py in a/b.
+""",
+    )
     assert "**different**" in shown("run_repro")
 
 
@@ -206,7 +239,19 @@ def releases(tmp_path, monkeypatch):
 
 def test_a_bug_that_only_another_release_has(new, shown, releases):
     text = "v = torch.__version__\nassert v != '1.0.0', 'other'\nassert v != '1.1.0', 'the bug'"
-    assert "fixed in 1.2.0" in new(text, "--torch", "all")
+    printed = new(text, "--torch", "all")
+    assert_expected_inline(
+        printed,
+        """\
+Added: import torch
+The script came with no text, so its checks count, or else any error or crash.
+This does not reproduce on torch 9.0.0 (evidence: real): its checks pass.
+Already in 1.1.0, the oldest release with a verdict; fixed in 1.2.0.
+  https://github.com/pytorch/pytorch/compare/v1.1.0...v1.2.0
+No verdict on 1.0.0.
+Wrote bug.toml, history.json, mine.ipynb, repro.py in a/b.
+""",
+    )
     results = history.load(Path("a/b"))["repro.py"].results
     assert [result.verdict for result in results] == ["different", "reproduced", "absent"]
     assert "## The releases" in headings()
@@ -214,6 +259,29 @@ def test_a_bug_that_only_another_release_has(new, shown, releases):
     assert "Already in 1.1.0" in shown("releases")
     Path("a/b/repro.py").write_text("import torch\nassert torch")
     assert "has changed since it was recorded" in shown("card", "releases")
+
+
+def test_a_package_is_recorded_and_its_folder_runs_again(index, capsys):  # noqa: F811
+    wheel(index, "torch", versions.release_of(torch.__version__))  # for the resolver alone
+    Path("a.py").write_text("import library, torch\nassert library.total == 2, 'the total'\n")
+    assert main(["new", "a.py", "--id=a", "--out=a", "--trust", "--package=library==all"]) == 0
+    printed = capsys.readouterr().out
+    assert_expected_inline(
+        printed,
+        """\
+The script came with no text, so its checks count, or else any error or crash.
+library is not installed here.
+On library 0.9: absent (it ran to the end and passed).
+On library 1.0.0: reproduced (AssertionError: the total).
+On library 1.0.1: absent (it ran to the end and passed).
+Broke after 0.9, by 1.0.0 (any releases between them were not run); fixed in 1.0.1.
+Wrote a.ipynb, bug.toml, history.json, repro.py in a.
+""",
+    )
+    assert discovery.load(Path("a")).packages == ("library==1.0.0",)
+    assert main(["run", "a"]) == 0
+    shown = Path("build/run/a.ipynb").read_text()
+    assert re.search(r"\*\*reproduced\*\*.*library 1\.0\.0, torch", shown)
 
 
 def test_releases_are_grouped_by_what_a_script_without_asserts_prints(new, shown, releases):
@@ -226,7 +294,7 @@ def test_releases_are_grouped_by_what_a_script_without_asserts_prints(new, shown
     [
         ("torch.ones(size)", [], "'size'"),
         ("from torch import *\nprint(size)", [], "'size' is not defined). That is a broken repro"),
-        ("torch.f()", ["--id", "../up"], "--id '../up' must be"),
+        ("torch.f()", ["--id", "../up"], "'../up' must be at most 100 lower-case letters"),
         ("torch.f()", ["--id", "mine\n"], "must be"),
         ("torch.f()", ["--id", "a" * 300], "at most 100"),
         ("torch.f()", ["--title", "a\x1b[2J"], "cannot be printed"),
@@ -237,6 +305,8 @@ def test_releases_are_grouped_by_what_a_script_without_asserts_prints(new, shown
         ("torch.f()", ["--budget", "5"], "the time for --minimize"),
         ("torch.f()", ["--dry-gpus", "999"], "from 1 to 16"),
         ("torch.f()", ["--torch", "banana"], "banana"),
+        ("torch.f()", ["--package", "einops>=1"], "is not NAME==SPEC"),
+        ("torch.f()", ["--package", "einops", "--torch", "all"], "must name versions"),
     ],
 )
 def test_bad_input_leaves_nothing(new, releases, text, options, words):

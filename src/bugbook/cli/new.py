@@ -15,6 +15,7 @@ def add_parser(commands: Commands) -> None:
     add("--out", type=Path, metavar="DIR", help="a new or empty folder (default: in your workbook)")
     add("--title", help="default: the text's own, or the id's words")
     add("--torch", metavar="SPEC", help="releases to record: 2.1.0,2.5.1 or 1.13..2.14 or all")
+    add("--package", metavar="NAME==SPEC", help="record these versions of a package, not torch's")
     add("--minimize", action="store_true", help="delete the statements that it can fail without")
     add("--budget", type=seconds, metavar="SECONDS", help="for --minimize (default: 60)")
     add("--dry-gpus", type=count, default=0, metavar="N", help="run CUDA builds on N dry GPUs")
@@ -35,6 +36,7 @@ def _new(arguments: argparse.Namespace) -> int:
         out=arguments.out,
         title=arguments.title,
         torch=arguments.torch,
+        package=arguments.package,
         minimize_seconds=(arguments.budget or 60) if arguments.minimize else None,
         terms=Terms.checked(arguments.timeout, arguments.expect, arguments.trust),
         dry_gpus=arguments.dry_gpus,

@@ -33,7 +33,7 @@ class NotebookJob:
     parameters: Mapping[str, object]
     seconds: float
     bundle: Bundle
-    gpus: int = 1  # that it takes for itself, where there are so many
+    gpus: int = 1  # to reserve for it, if the machine has that many
     dry_gpus: int = 0
 
 
@@ -92,7 +92,7 @@ def _without_outputs(notebook: NotebookNode) -> NotebookNode:
 
 
 def _environment(root: Path) -> dict[str, str]:
-    """The worker starts in another folder, where a relative PYTHONPATH would mean nothing."""
+    """PYTHONPATH with the workbook on it, made absolute since the worker starts elsewhere."""
     entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     path = [str(Path(entry).absolute()) for entry in entries]
     helpers = [str(root)] if (root / discovery.MARKER).exists() else []

@@ -138,7 +138,7 @@ def mark_stopped(notebook: NotebookNode, why: str) -> bool:
 
 
 def failed_cell(notebook: NotebookNode) -> tuple[NotebookNode, str] | None:
-    """Where it stopped, and why. papermill's own marks say "completed" even after a crash."""
+    """The cell that it stopped in, and why. papermill says "completed" even after a crash."""
     cells = code_cells(notebook)
     for number, cell in enumerate(cells, 1):
         place = f"cell {number} of {len(cells)}"
@@ -159,6 +159,6 @@ def why_unsupported(notebook: NotebookNode) -> str | None:
 
 
 def failure(notebook: NotebookNode) -> str | None:
-    """Why it did not run to the end."""
+    """Why a notebook did not run to its end, if it did not."""
     failed = failed_cell(notebook)
     return failed[1] if failed else None

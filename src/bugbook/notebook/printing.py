@@ -1,6 +1,6 @@
 """An IPython extension that keeps only both ends of what a cell prints, if that is too much.
 
-It must be in the kernel. Once sent, a flood waits in queues that no limit on the reader bounds.
+It runs in the kernel, because output that has been sent is queued in memory without a limit.
 """
 
 import sys

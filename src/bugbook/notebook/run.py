@@ -77,7 +77,7 @@ def run_notebooks(
 
 
 def _default_workers(checked: Parameters, dry_gpus: int) -> int:
-    """Much of a notebook's time is waiting for a child to import torch, so two overlap well."""
+    """Two where they fit, since a notebook spends much of its time waiting for a child."""
     may_use_gpu = checked.device != "cpu" and not dry_gpus and shutil.which("nvidia-smi")
     roomy = host.free_memory() >= _BYTES_FOR_TWO and (os.cpu_count() or 1) >= 2
     return 2 if roomy and not may_use_gpu else 1

@@ -1,1 +1,1 @@
-"""What a notebook calls: `Workbook`, and its cards and plots."""
+"""What the notebook of a bug report calls: `Workbook`, `%%repro`, and their cards and plots."""

@@ -24,7 +24,7 @@ def facts(bug: Bug) -> dict[str, Any]:
 
 
 def rows(bug: Bug) -> dict[str, str]:
-    """In Markdown. The rows that bug.toml leaves out are empty."""
+    """The card's rows, in Markdown. Those that bug.toml leaves out are empty."""
     links = ", ".join(markup.link(*link) for link in bug.links.items())
     status = bug.status and f"**{bug.status.capitalize()}.** "
     return {

@@ -1,4 +1,4 @@
-"""Plots of time and peak memory against size, each with a sentence that reads it."""
+"""Plots of time and peak memory against size, each with a sentence that sums it up."""
 
 import dataclasses
 import re
@@ -38,7 +38,7 @@ class Cost:
         return min(self.curves, key=lambda name: plots.role(name) != "torch")
 
     def time(self, expect: Expected | None = None, *, growth: bool = False) -> Picture:
-        """`expect` has, for some candidates, the predicted ratio to the baseline at the end."""
+        """Plot the times. `expect` predicts ratios to the baseline, at the largest size."""
         alt = "time per call against input size"
         if self.evidence is Evidence.DRY_GPU:
             with drawing.canvas(0.9) as figure:
@@ -79,10 +79,11 @@ class Cost:
             return self._finish(figure, "peak memory against input size", spread, answer)
 
     def table(self) -> None:
-        """The two ends of the plots, in numbers."""
+        """Show the numbers at the two ends of the plots."""
         smallest, *_, largest = map(self._at, self.curves[self.baseline])
         timed = self.evidence is Evidence.REAL
-        header = ["", *[f"time, {smallest}", f"time, {largest}"] * timed, f"peak memory, {largest}"]
+        times = [f"time, {smallest}", f"time, {largest}"] if timed else []
+        header = ["", *times, f"peak memory, {largest}"]
         rows = [
             (
                 markup.escape(name),
@@ -95,7 +96,7 @@ class Cost:
         display.note(f"{markup.table(header, rows)}\n\n{where}")
 
     def _compare(self, expect: Expected, *, timed: bool) -> str:
-        """The largest size, in words."""
+        """Compare the candidates at the largest size, in words."""
         for name in expect.keys() - self.curves.keys():
             raise unknown("candidate", name, self.curves)
         ends = {name: points[-1] for name, points in self.curves.items()}
@@ -133,7 +134,7 @@ class Cost:
         )
 
     def _fixed_cost(self) -> str:
-        """The smallest size, in words."""
+        """Name the fastest and the slowest at the smallest size."""
         starts = sorted((points[0].median, name) for name, points in self.curves.items())
         low, high = (f"{_named(n)}, at {units.duration(s)}" for s, n in (starts[0], starts[-1]))
         at = self._at(self.curves[self.baseline][0])
@@ -167,7 +168,7 @@ class Cost:
 
 
 def _named(name: str, *, first: bool = False) -> str:
-    """Such as "*workaround* (einsum)", for "workaround: einsum"."""
+    """A candidate's name in prose: "*workaround* (einsum)" for "workaround: einsum"."""
     name = plots.label(name)
     name = name[:1].upper() + name[1:] if first and re.match(r"[a-z]+( |:|$)", name) else name
     role, _, detail = map(markup.escape, name.partition(": "))
@@ -179,14 +180,14 @@ def _value(point: Point, timed: bool) -> float:
 
 
 def _clear_ratio(point: Point, other: Point, timed: bool) -> float:
-    """1 where the difference may be noise."""
+    """The ratio of two costs, or 1 where the difference may be noise."""
     if timed:
         return 1.0 if _overlap(point.seconds, other.seconds) else point.median / other.median
     return max(point.peak_bytes, _FEW_BYTES) / max(other.peak_bytes, _FEW_BYTES)
 
 
 def _against(point: Point, baseline: Point, expected: float | None, timed: bool) -> str:
-    """Such as ", twice as long, in line with the prediction"."""
+    """Compare a cost with the baseline's: ", twice as long, in line with the prediction"."""
     if not timed and min(point.peak_bytes, baseline.peak_bytes) < _FEW_BYTES:
         return ""
     as_much, clear = "as long" if timed else "as much", _clear_ratio(point, baseline, timed)

@@ -1,4 +1,4 @@
-"""The two kinds of text output.
+"""Show text in a notebook, and put outcomes into Markdown.
 
 nbval compares plain text and skips Markdown. So what is the same on every machine goes out as
 both, and what describes this machine goes out as Markdown alone.
@@ -20,17 +20,18 @@ KEY = (
 
 
 def note(markdown: str, **record: object) -> None:
-    """Prose about this machine. `record` is stored beside it, for `bugbook run` to collect."""
+    """Show prose about this machine. `record` is stored beside it, for `bugbook run` to collect."""
     display({"text/markdown": markdown}, metadata={"bugbook": record} if record else {}, raw=True)
 
 
 def fixed(markdown: str, plain: str | None = None) -> None:
-    """Text that must be the same on every machine."""
+    """Show text that must be the same on every machine."""
     display({"text/markdown": markdown, "text/plain": plain or markdown}, raw=True)
 
 
 def describe(outcome: Outcome, where: str) -> str:
-    """`where` is Markdown."""
+    """A verdict in Markdown, with its evidence and what the script printed."""
+    where = markup.escape(where)
     verdict = f"**{outcome.verdict}**: {markup.escape(wording.what_happened(outcome))}"
     if outcome.reason is Reason.CHECKS_NOTHING:
         verdict = "It ran to the end"
@@ -41,7 +42,7 @@ def describe(outcome: Outcome, where: str) -> str:
     if not outcome.took_place:
         printed = outcome.failure
     elif outcome.symptom and outcome.detail not in printed:
-        # A signal or a timeout does not name itself. Its detail repeats the last words printed.
+        # A signal or a timeout does not name itself. Its detail repeats the last line printed.
         printed = printed.removesuffix(outcome.message).rstrip()
         printed = f"{printed}\n{outcome.detail}".strip()
     if printed:
@@ -50,6 +51,7 @@ def describe(outcome: Outcome, where: str) -> str:
 
 
 def brief(outcome: Outcome) -> str:
+    """A verdict in one line, for the card."""
     words = f"**{outcome.verdict}**: {markup.escape(wording.what_happened(outcome, 'the repro'))}"
     if outcome.verdict is Verdict.CANNOT_RUN:
         return words
@@ -65,7 +67,7 @@ def usage(used: Usage, where: str) -> str:
     if used.gpu_bytes is not None:
         rows.append(("Peak tensor memory on the GPU", units.size(used.gpu_bytes), ""))
     table = markup.table(["Cost", "The repro itself", "Importing torch, before it"], rows)
-    return f"{table}\n\nFrom the same run, in a fresh process ({where})."
+    return f"{table}\n\nFrom the same run, in a fresh process ({markup.escape(where)})."
 
 
 def hardware(outcome: Outcome, gpu: str) -> str:
@@ -75,5 +77,5 @@ def hardware(outcome: Outcome, gpu: str) -> str:
     return (gpu or "a GPU") if outcome.used_a_real_gpu else host.processor_name()
 
 
-def dry_gpus(count: int) -> str:
-    return f"{count} dry GPU{'s' * (count > 1)}"
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -78,7 +78,7 @@ def canvas(height: float) -> Iterator[Figure]:
 
 
 def finish(figure: Figure, alt: str, evidence: str, **data: object) -> Picture:
-    """`alt` must be the same on every machine. `evidence` is printed under the figure."""
+    """Render a figure, with `evidence` under it. `alt` must be the same on every machine."""
     figure.supxlabel(evidence, fontsize=8.5, color="#666666", wrap=True)
     full, small = io.BytesIO(), io.BytesIO()
     figure.savefig(full, format="tiff", dpi=_DPI)

@@ -15,8 +15,8 @@ _MOST_RELEASES = 4  # each may be a download of gigabytes
 _repros = Repros()
 
 
-def serve(repros: Repros) -> None:
-    """From now on, judge cells as that bug's. The latest `Workbook` of a kernel calls this."""
+def use(repros: Repros) -> None:
+    """Judge later cells as that bug's. Each new `Workbook` calls this."""
     global _repros
     _repros = repros
 

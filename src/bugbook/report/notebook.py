@@ -105,7 +105,7 @@ class Notebook:
         source: Sequence[Outcome] | torch.device | str = "cpu",
         answer: str = "",
     ) -> Picture:
-        """`source` is the device that the numbers came from, the scripts' runs, or "reenacted"."""
+        """Draw lines. The numbers' `source` is a device, the scripts' runs, or "reenacted"."""
         on_gpu = False
         if source == Evidence.REENACTED:
             evidence = "reenacted, with our faulty version"

@@ -34,16 +34,17 @@ _UNITS: dict[str, Callable[[float], str]] = {
 
 
 def role(name: str) -> str:
+    """The first word of a curve's name, such as "fix"."""
     return name.replace(":", " ").replace(",", " ").strip().partition(" ")[0]
 
 
 def label(name: str) -> str:
-    """A reader would take "fix" for upstream's."""
+    """The name for a legend: "our fix", since a reader would take "fix" for upstream's."""
     return f"our {name}" if role(name) == "fix" else name
 
 
 def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """The first curve of each role gets that role's look."""
+    """Choose each curve's colour and marker. The first of each role gets that role's."""
     free, chosen, others = dict(_ROLES), {}, 0
     for name in names:
         if not (look := free.pop(role(name), None)):
@@ -54,7 +55,7 @@ def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 
 def scale(axis: Axis, title: str, unit: str = "", *, log: bool = False) -> None:
-    """Call it after plotting. Bytes get their ticks at powers of two."""
+    """Label an axis and place its ticks, after plotting. Bytes get theirs at powers of two."""
     if unit not in _UNITS:
         raise unknown("unit", unit, filter(None, _UNITS))
     axes: Any = axis.axes

@@ -1,4 +1,4 @@
-"""Run a notebook's scripts in child processes, show the verdicts, and hold them to the history."""
+"""Run a notebook's scripts in child processes, show each verdict, and check it."""
 
 import importlib.metadata
 import sys
@@ -14,6 +14,7 @@ from bugbook.core import markup
 from bugbook.releases import history
 from bugbook.releases.job import Build, environment_of
 from bugbook.releases.matrix import Options, run_matrix
+from bugbook.releases.result import Result
 from bugbook.report import display
 from bugbook.verdict.obstacles import LACKS_A_GPU
 from bugbook.verdict.outcome import Outcome, Verdict
@@ -26,13 +27,13 @@ _Key = tuple[str, int, Build | None]
 
 @dataclass
 class Repros:
-    """Without a `bug`, any failure counts and there is no history. It imports no torch."""
+    """One kernel's runs. Without a `bug`, any failure counts and there is no history."""
 
     bug: Bug | None = None
     seconds: float | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     gpu: str = ""  # the name of the real one
-    lacking: Outcome | None = None  # why the bug's GPUs are not there, if that is known already
+    missing_gpus: Outcome | None = None  # the repro's, if its GPUs are known not to be there
     _latest: dict[_Key, Outcome] = field(default_factory=dict)
     _shown: set[_Key] = field(default_factory=set)
 
@@ -41,7 +42,7 @@ class Repros:
         return self.bug.folder if self.bug else Path.cwd()
 
     def script(self, name: str = "repro.py") -> Target:
-        """Read anew each time, since the reader may have edited it."""
+        """Read a script, anew each time, since the reader may have edited it."""
         return targets.resolve(str(self.folder / name), seconds=self.seconds, with_files=False)
 
     def cell(self, source: str) -> Target:
@@ -66,8 +67,9 @@ class Repros:
         return outcome.scrubbed(target.source)
 
     def latest(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
-        if self.lacking and not (dry_gpus or build) and self._needs_gpus(target):
-            return self.lacking  # which saves importing torch in a child, only to be told so
+        """The script's latest outcome. It runs only if there is none."""
+        if self.missing_gpus and not (dry_gpus or build) and self._needs_gpus(target):
+            return self.missing_gpus  # a child would import torch only to find that out
         key = (target.source, dry_gpus, build)
         if key not in self._latest:
             self._latest[key] = self.run(target, dry_gpus, build)
@@ -79,22 +81,22 @@ class Repros:
         return bool(record and record.dry_gpus and not Script.of(target.source).looks_for_a_gpu)
 
     def fresh(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> Outcome:
-        """The first cell to show a script may use the card's run. After that, it runs again."""
+        """Run a script for a cell. The first cell to show it may use the card's run instead."""
         key = (target.source, dry_gpus, build)
         if key in self._shown:
             self._latest.pop(key, None)
         self._shown.add(key)
         return self.latest(target, dry_gpus, build)
 
-    def stand_ins(self, target: Target, outcome: Outcome) -> int:
+    def dry_gpus_to_try(self, target: Target, outcome: Outcome) -> int:
         """How many dry GPUs to try, after a run for which real ones were lacking."""
         return Runner().dry_gpus_after(target, outcome)
 
     def show(self, target: Target, dry_gpus: int = 0, build: Build | None = None) -> None:
         outcome, before, after = self.fresh(target, dry_gpus, build), [], []
-        if not (dry_gpus or build) and (dry_gpus := self.stand_ins(target, outcome)):
+        if not (dry_gpus or build) and (dry_gpus := self.dry_gpus_to_try(target, outcome)):
             why = markup.escape(outcome.headline)
-            before.append(f"Here {why}, so it ran on {display.dry_gpus(dry_gpus)}.")
+            before.append(f"Here {why}, so it ran on {display.count(dry_gpus, 'dry GPU')}.")
             outcome = self.fresh(target, dry_gpus, build)
         elif build and not dry_gpus and outcome.reason in LACKS_A_GPU:
             after.append("`--dry-gpus N` runs it on stand-ins, with that release's CUDA build.")
@@ -102,27 +104,32 @@ class Repros:
             after.append("**This script is edited, so it has no history.**")
             if outcome.verdict is Verdict.DIFFERENT:
                 after.append("`[signature]` in `bug.toml` says how the bug fails.")
-        words = self.describe(outcome, self.where(outcome, dry_gpus))
+        words = self.describe(outcome, dry_gpus)
         display.note("\n\n".join([*before, words, *after]))
         if not build:
             self.check(target, outcome, dry_gpus)
 
-    def describe(self, outcome: Outcome, where: str) -> str:
-        return display.describe(outcome, markup.escape(where))
+    def describe(self, outcome: Outcome, dry_gpus: int = 0) -> str:
+        return display.describe(outcome, self.where(outcome, dry_gpus))
 
     def where(self, outcome: Outcome, dry_gpus: int = 0) -> str:
-        hardware = display.dry_gpus(dry_gpus) if dry_gpus else display.hardware(outcome, self.gpu)
-        return ", ".join(filter(None, (self.versions(outcome.torch), hardware)))
+        """The versions and the hardware of a run."""
+        hardware = display.hardware(outcome, self.gpu)
+        if dry_gpus:
+            hardware = display.count(dry_gpus, "dry GPU")
+        known = {outcome.package: outcome.version} if isinstance(outcome, Result) else {}
+        versions = self.versions(**known | {"torch": outcome.torch})
+        return f"{versions}, {hardware}" if versions else hardware
 
-    def versions(self, torch: str) -> str:
+    def versions(self, **known: str) -> str:
+        """These, after the installed version of the history's package if they lack it."""
         record = history.current(self.script()) if self.bug else None
-        versions = {"torch": torch}
-        if record and record.package != "torch":
-            versions = {record.package: installed(record.package) or "missing", **versions}
-        return ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+        if record and record.package not in known:
+            known = {record.package: installed(record.package) or "missing", **known}
+        return ", ".join(f"{name} {version}" for name, version in known.items() if version)
 
     def check(self, target: Target, outcome: Outcome, dry_gpus: int = 0) -> None:
-        """Where history.json knows this script and this release, the verdict must agree."""
+        """Raise if history.json has another verdict for this script on this release."""
         if not (self.bug and target.path.is_file() and (record := history.expected(target))):
             return
         # A script that picks its own device may have run on another one for the record.
@@ -130,8 +137,9 @@ class Repros:
             return
         version = installed(record.package)
         known = record.contradicted_by(outcome.verdict, version, environment_of(sys.executable))
-        options = f" --package {record.package}" * (record.package != "torch")
-        options += f" --dry-gpus {record.dry_gpus}" * bool(record.dry_gpus)
+        options = "" if record.package == "torch" else f" --package {record.package}"
+        if record.dry_gpus:
+            options += f" --dry-gpus {record.dry_gpus}"
         name = self.bug.id if target.path == self.bug.repro else f"FOLDER/{target.path.name}"
         assert not known, (
             f"history.json has {known.verdict} for {known.release}, but on {record.package} "

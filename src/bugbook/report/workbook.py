@@ -1,4 +1,4 @@
-"""The object through which a notebook runs its repro, and shows its sources and its history."""
+"""`Workbook`: what a bug's notebook calls to run its repro, and show its sources and history."""
 
 import dataclasses
 import sys
@@ -14,6 +14,7 @@ from bugbook.catalog import discovery, targets, workarounds
 from bugbook.core import markup
 from bugbook.core.errors import UsageError
 from bugbook.releases import affected, history, text
+from bugbook.releases.job import Build
 from bugbook.releases.matrix import builds_for
 from bugbook.releases.result import Result
 from bugbook.report import card, display, magic, sources, strip
@@ -36,14 +37,15 @@ class Workbook(Notebook):
         super().__init__(**given)
         machine = self.machine
         self._repros = Repros(
-            self.bug, timeout, machine.child_environment(), machine.real_gpu, self._lacking()
+            self.bug, timeout, machine.child_environment(), machine.real_gpu, self._missing_gpus()
         )
-        magic.serve(self._repros)
+        magic.use(self._repros)
         self._catalog = discovery.around(self.bug.folder)
         if self._catalog and not self._catalog.built_in:  # for its fix and its helper modules
             sys.path += {str(self.bug.folder), str(self._catalog.folder)} - set(sys.path)
 
-    def _lacking(self) -> Outcome | None:
+    def _missing_gpus(self) -> Outcome | None:
+        """The outcome that the repro must have, if this machine has too few GPUs for it."""
         present = len(self.machine.real.gpus)
         if present >= self.bug.gpus or self.machine.trouble:
             return None
@@ -70,22 +72,22 @@ class Workbook(Notebook):
     def card(self) -> None:
         bug, machine, target = self.bug, self.machine, self._repros.script()
         runs = {0: self.outcome}
-        if dry_gpus := self._repros.stand_ins(target, runs[0]):
+        if dry_gpus := self._repros.dry_gpus_to_try(target, runs[0]):
             runs[dry_gpus] = self.dry_outcome(dry_gpus)
         outdated = not history.expected(target) and "repro.py" in history.load(bug.folder)
         trouble = machine.trouble and f" ({machine.trouble})"
-        versions = self._repros.versions(torch.__version__)
+        versions = self._repros.versions(torch=torch.__version__)
         hardware = display.hardware(runs[0], machine.real_gpu)
         rows = {
             **card.rows(bug),
-            "History": "out of date, so the verdict is not checked against it" * outdated,
+            "History": "out of date, so the verdict is not checked against it" if outdated else "",
             "This run": markup.escape(f"{hardware}{trouble}, {versions}"),
         }
         stored: dict[str, object] = {"why": runs[0].reason and runs[0].headline}
         for gpus, outcome in runs.items():
-            place = f"on {display.dry_gpus(gpus)}" if gpus else "here"
+            place = f"on {display.count(gpus, 'dry GPU')}" if gpus else "here"
             rows[f"The bug {place}"] = display.brief(outcome)
-            stored["dry_repro" if gpus else "repro"] = self._stored(outcome)
+            stored["dry_repro" if gpus else "repro"] = _for_results(outcome)
         rows["Its files"] = markup.inline(f"`{self._place('')}/`") if self._catalog else ""
         header = ["Bug", f"`{bug.id}`"]
         parts = [markup.table(header, [row for row in rows.items() if row[1]])]
@@ -105,29 +107,38 @@ class Workbook(Notebook):
         source = targets.read_script(self.bug.folder / script)
         display.fixed(markup.fence(source, "python"), source)
 
-    def run_repro(self, *, dry_gpus: int = 0) -> None:
+    def run_repro(self, *, dry_gpus: int = 0, version: str | None = None) -> None:
+        """Run repro.py and show its verdict: here, or on that version of its package."""
         target = self._repros.script()
+        if version is not None:
+            self._repros.show(target, dry_gpus, self._build(version))
+            return
         outcome = self._repros.fresh(target, dry_gpus)
-        parts = [self._repros.describe(outcome, self._repros.where(outcome, dry_gpus))]
+        parts = [self._repros.describe(outcome, dry_gpus)]
         needed, present = self.bug.gpus, len(self.machine.real.gpus)
         if not dry_gpus and outcome.verdict is Verdict.CANNOT_RUN and needed > present:
-            parts.append(f"It needs {needed} GPU{'s' * (needed > 1)}; this run had {present}.")
-        stored = {"dry_repro" if dry_gpus else "repro": self._stored(outcome)}
+            parts.append(f"It needs {display.count(needed, 'GPU')}; this run had {present}.")
+        stored = {"dry_repro" if dry_gpus else "repro": _for_results(outcome)}
         display.note("\n\n".join(parts), **stored)
         self._repros.check(target, outcome, dry_gpus)
+
+    def _build(self, version: str) -> Build:
+        """That version of the package that the history is about, or else of torch."""
+        record = history.expected(self._repros.script())
+        return builds_for(None, package=f"{record.package if record else 'torch'}=={version}")[-1]
 
     def run_script(self, script: str) -> Outcome:
         """Run another script from the bug's folder, and show what it printed."""
         target = self._repros.script(script)
         outcome = self._repros.run(target)
-        display.note(self._repros.describe(outcome, self._repros.where(outcome)))
+        display.note(self._repros.describe(outcome))
         return outcome
 
     def live(self, script: str) -> Outcome:
-        """A script's outcome for a plot. Where it cannot run, its newest recorded one."""
+        """Run a script for a plot, in silence. If it cannot run, take its newest recorded run."""
         target = self._repros.script(script)
         outcome = self._repros.run(target)
-        if dry_gpus := self._repros.stand_ins(target, outcome):
+        if dry_gpus := self._repros.dry_gpus_to_try(target, outcome):
             outcome = self._repros.run(target, dry_gpus)
         if outcome.symptom or outcome.ran_to_its_end:
             return outcome
@@ -138,20 +149,16 @@ class Workbook(Notebook):
         return ran[-1]
 
     def run_fix(self, version: str | None = None) -> None:
-        """The repro must pass with fix.py in place: here, or on that version of its package."""
-        target, build = self._repros.script(), None
-        if version is not None:
-            record = history.current(target)
-            builds = builds_for(None, package=f"{record.package if record else 'torch'}=={version}")
-            build = builds[-1]
+        """Run the repro with fix.py in place, here or on that version. It must pass."""
+        target = self._repros.script()
+        build = None if version is None else self._build(version)
         before = self._repros.latest(target, 0, build)
-        if dry_gpus := self.bug.gpus if build else self._repros.stand_ins(target, before):
+        if dry_gpus := self.bug.gpus if build else self._repros.dry_gpus_to_try(target, before):
             before = self._repros.latest(target, dry_gpus, build)
         outcome = self._repros.run(target.with_fix(elsewhere=bool(build)), dry_gpus, build)
-        patched = f"with fix.py in place of {', '.join(self.bug.replaces)}"
-        words = [
-            self._repros.describe(outcome, f"{self._repros.where(outcome, dry_gpus)}, {patched}")
-        ]
+        patched = f", with fix.py in place of {', '.join(self.bug.replaces)}"
+        where = self._repros.where(outcome, dry_gpus) + patched
+        words = [display.describe(outcome, where)]
         if before.verdict is not Verdict.REPRODUCED:
             words.append(
                 f"**That proves nothing: without the fix, the repro is {before.verdict}.** "
@@ -162,23 +169,16 @@ class Workbook(Notebook):
         assert outcome.ran_to_its_end or lacks_a_gpu, f"with the fix: {outcome.detail}"
 
     def usage(self) -> None:
-        """The repro's own time and memory, where it ran to an end of its own."""
+        """Show the repro's time and memory, unless it was stopped or could not run."""
         if (outcome := self.outcome).usage and (outcome.ran_to_its_end or not outcome.reason):
-            table = display.usage(outcome.usage, markup.escape(self._repros.where(outcome)))
+            table = display.usage(outcome.usage, self._repros.where(outcome))
             display.note(table, usage=dataclasses.asdict(outcome.usage))
-
-    def _stored(self, outcome: Outcome) -> dict[str, object]:
-        return {
-            **{name: getattr(outcome, name) for name in ("verdict", "evidence", "symptom")},
-            "detail": outcome.detail,
-            "torch": outcome.torch or None,
-        }
 
     # The reenactment
 
     @contextmanager
     def reenactment(self) -> Iterator[None]:
-        """The block must fail as bug.toml says that the reenactment does."""
+        """Show the block's failure, which must match [reenactment] in bug.toml."""
         try:
             yield
         except Exception as error:
@@ -190,7 +190,7 @@ class Workbook(Notebook):
             raise AssertionError("the reenactment did not fail")
 
     def reenact_in_child(self, source: str) -> None:
-        """For a reenactment that takes its process down."""
+        """Run a reenactment that takes its process down."""
         target = self._repros.script()
         repro = dataclasses.replace(target, source=source, signature=self.bug.reenactment)
         outcome = self._repros.run(repro)
@@ -200,7 +200,7 @@ class Workbook(Notebook):
     def _show_reenacted(self, outcome: Outcome) -> None:
         outcome = dataclasses.replace(outcome, evidence=Evidence.REENACTED)
         words = display.describe(outcome, "our faulty version, not PyTorch")
-        display.note(words, reenactment=self._stored(outcome))
+        display.note(words, reenactment=_for_results(outcome))
 
     # The sources
 
@@ -209,7 +209,7 @@ class Workbook(Notebook):
         display.fixed(markup.fence(f"# {self._place(file)}\n{code}", "python"), code)
 
     def diff(self, *names: str) -> None:
-        """These definitions, as they change from the faulty version to the fix."""
+        """Show how these definitions change from the faulty version to the fix."""
         faulty, fix = (
             sources.definitions(self.bug.folder / file, *names) for file in ("faulty.py", "fix.py")
         )
@@ -218,6 +218,7 @@ class Workbook(Notebook):
         display.fixed(markup.fence(f"{header}\n{changes}", "diff"), changes)
 
     def _place(self, file: str) -> str:
+        """Its path in the repository."""
         if not self._catalog:
             return file
         place = (self.bug.folder / file).relative_to(self._catalog.folder)
@@ -254,7 +255,7 @@ class Workbook(Notebook):
         target = self._repros.script(script)
         where = f"{result.package} {result.version}, recorded on {record.date}"
         changed = "" if history.current(target) else f", before {script} or its signature changed"
-        display.fixed(self._repros.describe(result, f"{where}{changed}"))
+        display.fixed(display.describe(result, f"{where}{changed}"))
 
     def _record_of(self, script: str) -> history.ScriptHistory:
         if not (record := history.load(self.bug.folder).get(script)):
@@ -262,3 +263,11 @@ class Workbook(Notebook):
                 f"{script} has not been recorded. `bugbook matrix --record` does that."
             )
         return record
+
+
+def _for_results(outcome: Outcome) -> dict[str, object]:
+    """What `bugbook run` copies from a notebook's outputs into results.json."""
+    return {
+        **{name: getattr(outcome, name) for name in ("verdict", "evidence", "symptom", "detail")},
+        "torch": outcome.torch or None,
+    }

@@ -9,7 +9,7 @@ from bugbook.core.errors import UsageError
 
 
 def checked(out: Path) -> Path:
-    """Its real path, once it is known to be new or empty. Hidden files, such as .git, may stay."""
+    """Check that `out` is new or has only hidden files, such as .git. Returns its real path."""
     out = Path(os.path.realpath(out))  # so that `missing/..` is seen for what it is
     nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
     if not nearest.is_dir():
@@ -24,7 +24,7 @@ def checked(out: Path) -> Path:
 
 
 def publish(folder: Path, out: Path) -> list[str]:
-    """Returns the names of the files that it copied."""
+    """Copy the files of `folder` into `out`, all or none. Returns their names."""
     checked(out)  # again, because the work took a while
     names = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
     names = [name for name in names if not (out / name).exists()]  # the user's own .gitignore

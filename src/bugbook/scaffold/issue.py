@@ -59,7 +59,7 @@ def draft(target: Target, runner: Runner) -> Draft:
         "### 🐛 Describe the bug",
         *_facts(target),
         markup.fence(snippet, "python"),
-        *[f"Start it with `torchrun --nproc-per-node {target.ranks}`."] * (target.ranks > 1),
+        *_launcher(target),
         *_what_happened(outcome),
         *(_releases(target, record, outcome) if record else []),
         *_links(target),
@@ -91,18 +91,23 @@ def _plain(text: str) -> str:
     return markup.escape(privacy.scrub_output(text))
 
 
+def _launcher(target: Target) -> Iterator[str]:
+    if target.ranks > 1:
+        yield f"Start it with `torchrun --nproc-per-node {target.ranks}`."
+
+
 def _facts(target: Target) -> Iterator[str]:
     if not (bug := target.bug):
         return
     rows = {
         "": bug.fault,
-        "Trigger": bug.trigger,
-        "Devices": bug.devices,
-        "Workaround": bug.workaround,
+        "**Trigger:** ": bug.trigger,
+        "**Devices:** ": bug.devices,
+        "**Workaround:** ": bug.workaround,
     }
-    for name, text in rows.items():
+    for label, text in rows.items():
         if text:
-            yield f"{name and f'**{name}:** '}{markup.inline(privacy.scrub_output(text))}"
+            yield label + markup.inline(privacy.scrub_output(text))
 
 
 def _title(target: Target, outcome: Outcome) -> str:

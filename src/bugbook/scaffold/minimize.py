@@ -95,10 +95,11 @@ def shrink(
 
 
 def _must_stay(tree: ast.Module, outcome: Outcome) -> set[ast.stmt]:
-    """No input may crash torch or trip its internal asserts, so there anything can go.
+    """The statements that may not be deleted.
 
-    Other failures are easy to get for the wrong reason: delete the call that fills a tensor, and
-    the check of that tensor still fails. So whatever leads to them stays.
+    No input may crash torch or trip its internal asserts, so there anything can go. Other failures
+    are easy to get for the wrong reason: delete the call that fills a tensor, and the check of that
+    tensor still fails. So whatever leads to them stays.
     """
     failed = failure.failing(tree, outcome)
     if outcome.symptom is Symptom.SIGNAL:

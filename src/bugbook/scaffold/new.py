@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nbformat import NotebookNode
+
 from bugbook.catalog import bundle, discovery, targets
 from bugbook.catalog.records import Repro, Signature
 from bugbook.core import privacy
@@ -15,8 +17,9 @@ from bugbook.core.errors import UsageError
 from bugbook.core.requirements import require_recent_torch
 from bugbook.releases import recording, text
 from bugbook.releases.job import Build
-from bugbook.releases.matrix import Options, run_matrix
+from bugbook.releases.matrix import Options, builds_for, run_matrix
 from bugbook.releases.result import INSTALLED, Result
+from bugbook.report.repros import installed
 from bugbook.scaffold import failure, folders, templates
 from bugbook.scaffold.minimize import minimize
 from bugbook.triage import comment, completing, passages, run, signature, submission
@@ -36,13 +39,18 @@ class Request:
     out: Path | None = None  # by default, among the bugs of the user's own workbook
     title: str | None = None
     torch: str | None = None  # releases to record
+    package: str | None = None  # NAME==SPEC, whose versions are recorded instead
     minimize_seconds: float | None = None
     terms: submission.Terms = submission.Terms()  # noqa: RUF009 (it is frozen)
     dry_gpus: int = 0
 
+    @property
+    def has_history(self) -> bool:
+        return self.torch is not None or self.package is not None
+
 
 def create(request: Request) -> list[str]:
-    """Returns what the user should know, as lines. Progress goes to stderr."""
+    """Write the folder. Returns what the user should know, as lines; progress goes to stderr."""
     require_recent_torch("the notebooks")
     _check_id(request.id)
     out = folders.checked(request.out or _place_in_the_workbook(request.id))
@@ -53,15 +61,16 @@ def create(request: Request) -> list[str]:
     title = templates.checked_title(request.title, heading or request.id.replace("_", " "))
     if pasted.other_machine:
         raise UsageError(f"{Reason.OTHER_MACHINE.words(pasted.other_machine)}.")
-    builds = run.builds_to_use(request.torch)
+    builds = _builds(request)
     # In a copy of the workbook, if there is one, so that its helper modules are found.
     given = replace(pasted.target, name=request.id, bundle=bundle.of(out))
     pasted = replace(pasted, target=given)
 
     @functools.cache
     def on_releases(source: str, expected: Signature) -> list[Result]:
-        how = ", with its signature" * (expected != given.signature)
-        _say(f"Running it on torch {request.torch}{how}.")
+        releases = request.package or f"torch {request.torch}"
+        how = "" if expected == given.signature else ", with its signature"
+        _say(f"Running it on {releases}{how}.")
         target = replace(given, source=source, signature=expected)
         return run_matrix([target], builds, Options(runner, fresh=True))[0]
 
@@ -75,23 +84,29 @@ def create(request: Request) -> list[str]:
             if smaller != repro.source:
                 (folder / "original.py").write_text(repro.source, encoding="utf-8")
                 repro = replace(repro, source=smaller)
-        on_gpus = (
-            request.dry_gpus or outcome.evidence is Evidence.DRY_GPU or outcome.used_a_real_gpu
-        )
-        known = Script.of(repro.source)
-        gpus = max(known.gpus, 1) if on_gpus else known.gpus * (not known.looks_for_a_gpu)
-        toml = templates.bug_toml(request.id, title, gpus, order, repro)
+        results = on_releases(repro.source, repro.signature) if request.has_history else []
+        results = [result.scrubbed(repro.source) for result in results]
+        package, version = builds[0].package, _newest_with_the_bug(builds, results)
+        packages = [] if package == "torch" else [f"{package}=={version}" if version else package]
+        gpus = _gpus_needed(repro.source, outcome, request.dry_gpus)
+        toml = templates.bug_toml(request.id, title, gpus, order, repro, packages)
         (folder / "repro.py").write_text(repro.source, encoding="utf-8")
         (folder / "bug.toml").write_text(toml, encoding="utf-8")
         target = targets.resolve(str(folder))
         changes.append(comment.claimed(pasted.claim))
         lines = [*changes, *_findings(pasted, outcome, builds, runner)]
-        if request.torch is not None:
-            results = on_releases(repro.source, repro.signature)
-            results = [result.scrubbed(repro.source) for result in results]
+        if request.has_history:
             recording.record(target, results, request.dry_gpus)
-            lines += text.conclusions(results)
-        again = _execute_notebook(target, outcome, request, [title, *prose], changes)
+            lines += _conclusions(results)
+        cells = templates.cells(
+            privacy.scrub_output(title),
+            [privacy.scrub_output(paragraph) for paragraph in prose],
+            [privacy.scrub(change) for change in changes],
+            dry_gpus=request.dry_gpus,
+            has_history=request.has_history,
+            version=None if outcome.verdict is Verdict.REPRODUCED else version,
+        )
+        again = _execute_notebook(target, cells, outcome, request, package)
         if again and again != outcome.verdict:
             lines.append(
                 f"In the notebook it was {again}, so it may be flaky. "
@@ -108,9 +123,9 @@ def _examine(
     on_releases: Callable[[str, Signature], list[Result]],
     changes: list[str],
 ) -> tuple[Repro, Outcome]:
-    """The repro with its signature, and what it did here.
+    """Run the repro. Returns it with its signature, and what it did here.
 
-    Where the text quotes no failure, the failure seen here or on a release does.
+    Where the text quotes no failure, the signature is that of the one seen here or on a release.
     """
     _say("Running the repro.")
     repro = pasted.target
@@ -118,7 +133,7 @@ def _examine(
     completing.check_outcome(outcome, request.file)
     if pasted.claim.kind not in (Kind.WRONG, Kind.NONE):
         return repro, outcome
-    if request.torch is not None and outcome.verdict is not Verdict.REPRODUCED:
+    if request.has_history and outcome.verdict is not Verdict.REPRODUCED:
         results = on_releases(repro.source, repro.signature)
         failed = [outcome, *(r for r in results if r.verdict is Verdict.REPRODUCED)][-1]
     if failed.verdict is not Verdict.REPRODUCED:
@@ -128,6 +143,30 @@ def _examine(
         changes.append("Gave the failing assert a message, to tell it from the others.")
         outcome = failed if outcome.verdict is Verdict.REPRODUCED else outcome
     return replace(repro, source=named, signature=signature.of(failed)), outcome
+
+
+def _builds(request: Request) -> list[Build]:
+    builds = run.builds_to_use(request.torch)
+    if request.package is None:
+        return builds
+    if request.torch is not None and "==" not in request.package:
+        raise UsageError("with --torch, --package must name versions, as in einops==0.6..0.8.")
+    is_installed = builds == [Build()]
+    return builds_for(None if is_installed else request.torch, package=request.package)
+
+
+def _newest_with_the_bug(builds: list[Build], results: list[Result]) -> str | None:
+    """That version of --package, among those that were installed for the run."""
+    pairs = zip(builds, results, strict=False)  # there are no results without a history
+    failing = [build for build, result in pairs if result.verdict is Verdict.REPRODUCED]
+    return failing[-1].package_version if failing else None
+
+
+def _gpus_needed(source: str, outcome: Outcome, dry_gpus: int) -> int:
+    script = Script.of(source)
+    if dry_gpus or outcome.evidence is Evidence.DRY_GPU or outcome.used_a_real_gpu:
+        return max(script.gpus, 1)
+    return 0 if script.looks_for_a_gpu else script.gpus
 
 
 def _check_id(name: str) -> None:
@@ -159,6 +198,9 @@ def _findings(
     pasted: submission.Report, outcome: Outcome, builds: list[Build], runner: Runner
 ) -> list[str]:
     """What triage would say. It measures a claim of cost anew, since no signature holds one."""
+    package = builds[0].package
+    if package != "torch" and not installed(package) and not pasted.is_measured:
+        return [f"{package} is not installed here."]
     target = pasted.target
     case = run.Case(target.name, pasted, [Build()], [Result(**vars(outcome), runs=1)])
     if pasted.is_measured:
@@ -169,24 +211,34 @@ def _findings(
     return [*comment.lines(case), *comment.advice(case)]
 
 
+def _conclusions(results: list[Result]) -> list[str]:
+    """What the releases showed: a line for each version of a package, and the summary."""
+    lines = [
+        f"On {result.package} {result.version}: {result.verdict} ({result.headline})."
+        for result in results
+        if result.package != "torch" and result.version
+    ]
+    return [*map(text.printable, lines), *text.conclusions(results)]
+
+
 def _execute_notebook(
-    target: targets.Target, first: Outcome, request: Request, said: list[str], changes: list[str]
+    target: targets.Target,
+    cells: list[NotebookNode],
+    first: Outcome,
+    request: Request,
+    package: str,
 ) -> str | None:
-    """`said` is the title and the prose. Returns the verdict of its run of the repro."""
-    cells = templates.cells(
-        [privacy.scrub_output(words) for words in said],
-        [privacy.scrub(change) for change in changes],
-        dry_gpus=request.dry_gpus,
-        has_history=request.torch is not None,
-    )
+    """Write the notebook with its outputs. Returns the verdict of its run of the repro."""
     result = templates.execute_in(target.path.parent, cells)
     again = result.dry_verdict or result.verdict
-    if result.error and again and request.torch is not None:
+    if result.error and again and request.has_history:
         # This build may differ from the published one, or the bug be flaky. The record must say so.
         failures = sum(verdict != Verdict.ABSENT for verdict in (first.verdict, again))
         here = Result(
             **vars(first), failures=failures, runs=2, build=INSTALLED, environment=INSTALLED
         )
+        if package != "torch":
+            here = replace(here, package=package, package_version=installed(package))
         recording.record(target, [here.scrubbed(target.source)], request.dry_gpus)
         result = templates.execute_in(target.path.parent, cells)
     if result.error:

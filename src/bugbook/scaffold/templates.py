@@ -36,6 +36,8 @@ Put the cause in one sentence as `fault = "..."` in `bug.toml`.
 `bug.toml`, and add a cell with `book.run_fix()`.
 {releases}- **Upstream.** If the fault is PyTorch's, `bugbook issue FOLDER` prints a \
 draft for its tracker."""
+_ON_VERSION = """And on the newest recorded version of the package that has the bug, which is \
+installed into bugbook's cache on first use:"""
 _RECORD = """- **The releases.** Run `bugbook matrix FOLDER --torch 2.1..2.14 --record`, and add a \
 cell with `book.releases()`. For a package of your own, give `--package NAME==SPEC` in place of \
 `--torch`.
@@ -49,7 +51,10 @@ def checked_title(title: str | None, default: str) -> str:
     return title
 
 
-def bug_toml(name: str, title: str, gpus: int, order: int, repro: Repro) -> str:
+def bug_toml(
+    name: str, title: str, gpus: int, order: int, repro: Repro, packages: Sequence[str]
+) -> str:
+    """Its text, in format 1 unless it needs a later key."""
     table: dict[str, object] = {"format": 1, "id": name, "title": title, "gpus": gpus}
     if order:
         table["order"] = order
@@ -61,6 +66,8 @@ def bug_toml(name: str, title: str, gpus: int, order: int, repro: Repro) -> str:
         table |= {"format": 2, "env": dict(repro.env)}
     if repro.confined:
         table |= {"format": 2, "confined": True}
+    if packages:
+        table |= {"format": 2, "packages": list(packages)}
     signature = repro.signature
     if signature.symptoms:
         symptoms = list(map(str, signature.symptoms))
@@ -69,18 +76,26 @@ def bug_toml(name: str, title: str, gpus: int, order: int, repro: Repro) -> str:
         output = tomlkit.string(signature.output, multiline=True)
         parts = {"symptoms": symptoms, "pattern": pattern, "output": output}
         table["signature"] = {key: value for key, value in parts.items() if value}
-        table |= {"format": 2} if Symptom.OUTPUT in signature.symptoms else {}
+        if Symptom.OUTPUT in signature.symptoms:
+            table["format"] = 2
     return tomlkit.dumps(table)
 
 
 def opening() -> list[NotebookNode]:
+    """The parameters, and the cell that shows the card."""
     return [code(_PARAMETERS, metadata={"tags": ["parameters"]}), code(_SETUP)]
 
 
 def cells(
-    said: Sequence[str], changes: Sequence[str], *, dry_gpus: int, has_history: bool
+    title: str,
+    paragraphs: Sequence[str],
+    changes: Sequence[str],
+    *,
+    dry_gpus: int,
+    has_history: bool,
+    version: str | None,
 ) -> list[NotebookNode]:
-    title, *paragraphs = said
+    """A report's cells. `version` is one of its package to run the repro on as well."""
     made = [prose(f"# {markup.escape(title)}"), *opening()]
     if paragraphs:
         quoted = (f"> {markup.inline(' '.join(words.split()))}" for words in paragraphs)
@@ -94,6 +109,9 @@ def cells(
     made += [prose("## What happens"), code("book.run_repro()\nbook.usage()")]
     if dry_gpus:
         made.append(code(f"book.run_repro(dry_gpus={dry_gpus})"))
+    if version:
+        on_gpus = f", dry_gpus={dry_gpus}" if dry_gpus else ""
+        made += [prose(_ON_VERSION), code(f'book.run_repro(version="{version}"{on_gpus})')]
     if has_history:
         made += [prose("## The releases"), code("book.releases()")]
     return [
