@@ -4,8 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from bugbook.cli.common import Commands
-from bugbook.hunt.detectors import DETECTORS
+from bugbook.cli.common import Commands, add_detectors
 
 
 def add_parser(commands: Commands) -> None:
@@ -16,7 +15,6 @@ def add_parser(commands: Commands) -> None:
         "and when an operator could not be checked at all.",
     )
     add = parser.add_argument
-    named_only = [name for name, its in DETECTORS.items() if its.large or its.slow]
     add(
         "targets",
         nargs="+",
@@ -24,12 +22,7 @@ def add_parser(commands: Commands) -> None:
         help="a file or module that has EXAMPLES = [functools.partial(my_op, x, dim=1), ...], "
         "or OpInfos in op_db; TARGET:NAME takes another list",
     )
-    add(
-        "--detector",
-        action="append",
-        metavar="NAME",
-        help=f"one of {', '.join(DETECTORS)} (default: all, without {' and '.join(named_only)})",
-    )
+    add_detectors(parser)
     add("--baseline", type=Path, metavar="FILE", help="known findings: what --json printed before")
     add("--json", action="store_true", help="print JSON instead of text, with every finding")
     parser.set_defaults(handler=_check)
@@ -47,14 +40,14 @@ def _check(arguments: argparse.Namespace) -> int:
 
     from bugbook.hunt.checking import check_targets  # after what can be refused without torch
 
-    report = check_targets(arguments.targets, detectors, known)
-    new = copy.copy(report)
-    new[:] = not_in(report, known)
+    findings = check_targets(arguments.targets, detectors, known)
+    new = copy.copy(findings)
+    new[:] = not_in(findings, known)
     if arguments.json:
-        print(report.to_json().rstrip())
+        print(findings.to_json().rstrip())
     else:
-        print(new.to_text(repros=True, known=len(report) - len(new)))
-    if gone := not_in((finding for finding in known if finding.detector in detectors), report):
+        print(new.to_text(repros=True, known=len(findings) - len(new)))
+    if gone := not_in((finding for finding in known if finding.detector in detectors), findings):
         names = ", ".join(dict.fromkeys(f"{f.op} ({f.detector})" for f in gone))
         print(f"In the baseline, but not found now: {names}.", file=sys.stderr)
     if reasons := new.why_it_fails():

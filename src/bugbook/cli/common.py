@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from bugbook.hunt.detectors import DETECTORS
+
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
@@ -40,6 +42,16 @@ def add_job_options(parser: argparse.ArgumentParser, default: str = "one per cor
     parser.add_argument("--scheduler", metavar="ADDRESS", help="give the jobs to a Dask cluster")
 
 
+def add_detectors(parser: argparse.ArgumentParser) -> None:
+    only_if_named = [name for name, its in DETECTORS.items() if its.large or its.slow]
+    parser.add_argument(
+        "--detector",
+        action="append",
+        metavar="NAME",
+        help=f"one of {', '.join(DETECTORS)} (default: all but {', '.join(only_if_named)})",
+    )
+
+
 def add_requirements(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with",
@@ -59,7 +71,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
 
 
 def add_terms(parser: argparse.ArgumentParser) -> None:
-    """How a pasted script is run and judged."""
+    """Add the options that say how a pasted script is run and judged."""
     add = parser.add_argument
     add("--expect", metavar="WHAT", help="how it fails: crash, hang, leak, memory, slow or a REGEX")
     add("--trust", action="store_true", help="run it with your own rights, and not in a sandbox")

@@ -4,8 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from bugbook.cli.common import Commands, add_job_options, count, seconds
-from bugbook.hunt.detectors import DETECTORS
+from bugbook.cli.common import Commands, add_detectors, add_job_options, count, seconds
 
 
 def add_parser(commands: Commands) -> None:
@@ -13,13 +12,7 @@ def add_parser(commands: Commands) -> None:
         "hunt", help="look for the bugs' siblings in torch's operators, modules and optimizers"
     )
     add = parser.add_argument
-    if_named = [name for name, its in DETECTORS.items() if its.large or its.slow]
-    add(
-        "--detector",
-        action="append",
-        metavar="NAME",
-        help=f"one of {', '.join(DETECTORS)} (default: all but {', '.join(if_named)})",
-    )
+    add_detectors(parser)
     add(
         "--op",
         action="append",
@@ -59,18 +52,18 @@ def _hunt(arguments: argparse.Namespace) -> int:
     if arguments.out:
         saving.check(folder, detectors)
     try:
-        report = sweeping.hunt(
+        findings = sweeping.hunt(
             job, workers=workers, scheduler=arguments.scheduler, folder=folder, progress=True
         )
     except KeyboardInterrupt:
         print("The same command goes on from here.", file=sys.stderr)
         raise
-    print(report.to_json().rstrip() if arguments.json else report)
+    print(findings.to_json().rstrip() if arguments.json else findings)
     if arguments.out:
-        saving.save(report, arguments.out)
+        saving.save(findings, arguments.out)
         print(f"Wrote the findings and their repros to {arguments.out}.", file=sys.stderr)
-    elif report and not arguments.json:
+    elif findings and not arguments.json:
         print("For each finding's repro, add --out DIR or --json.", file=sys.stderr)
-    if report.stopped:
-        print(f"bugbook: stopped at a device fault, in {report.stopped}", file=sys.stderr)
-    return 1 if report.stopped else 0
+    if findings.stopped:
+        print(f"bugbook: stopped at a device fault, in {findings.stopped}", file=sys.stderr)
+    return 1 if findings.stopped else 0
