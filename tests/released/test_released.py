@@ -253,9 +253,8 @@ def test_a_history_of_format_2_opens_whole_and_is_current(bug):
     folder = FILES / "4672302" / bug
     loaded = history.load(folder)
     for entry in stored(folder / history.NAME)["records"]:
-        assert_contains(
-            [one.to_json() for one in loaded[entry["script"]].results], entry["results"]
-        )
+        now = [asdict(one) | {"detail": one.detail} for one in loaded[entry["script"]].results]
+        assert_contains(now, entry["results"])
     assert not history.stale(folder)
 
 
