@@ -27,6 +27,7 @@ from bugbook import drygpu
 from bugbook.cli import main
 from bugbook.core.errors import UsageError
 from bugbook.hunt.cases.calls import Call
+from bugbook.hunt.cases.experiments import Experiment, script
 from bugbook.hunt.cases.literals import NoSource, literal, tensor_literal
 from bugbook.hunt.cases.names import apart
 from bugbook.hunt.findings.baseline import not_in
@@ -180,10 +181,10 @@ def test_a_mask_left_on_the_cpu_fails_the_gate_with_a_repro_that_runs_as_it_says
     assert f"calls failed (reported under {finding.detector}): {finding.cause}" in repr(report)
     assert (finding.op, finding.kind) == ("Scaled.masked", Kind.ERROR_ON_VALID)
     assert repr(finding).startswith("Error on valid input: it works on the CPU but not on a GPU")
-    (script := tmp_path / "script.py").write_text(finding.repro)
+    (path := tmp_path / "script.py").write_text(finding.repro)
     command = finding.repro.split("`")[1].replace("python SCRIPT", "").split()
     ran = subprocess.run(
-        [sys.executable, "-m", *command, sys.executable, script], capture_output=True, text=True
+        [sys.executable, "-m", *command, sys.executable, path], capture_output=True, text=True
     )
     assert "on the same device" in ran.stderr
 
@@ -424,19 +425,16 @@ def test_an_example_gives_the_same_as_it_is_in_a_worker_and_in_a_script(function
     expected = torch.utils._pytree.tree_leaves(copy.deepcopy(function)(*args))
     torch.testing.assert_close(call.returned(call.inputs()), expected)
     backward = call.with_backward()
-    script = backward.script([*backward.function_lines("def run():"), "gradients = run()"])
-    torch.testing.assert_close(list(cell(script)["gradients"]), backward.run())
+    names = cell(script(gradients=Experiment(backward)))
+    torch.testing.assert_close(names["gradients"], backward.run())
 
 
 def test_a_scripts_own_names_keep_clear_of_the_operators(tmp_path):
-    names = cell("from torch import zeros as outs, sum\ndef run(x): return sum(x + outs(1))")
-    call = load(as_operator(Call(names["run"], (X,), {}, "f"), "f"), tmp_path)
-    lines = [
-        *call.function_lines("def run():"),
-        "outs = run()",
-        "result = sum([outs[0], run()[0]])",
-    ]
-    assert cell(call.script(lines))["result"] == 2 * X.sum()
+    names = cell("from torch import ones as tracked, sum as list")
+    cell("def op(x): return list(x + tracked(1))", names)
+    call = load(as_operator(Call(names["op"], (X,), {}, "f"), "f"), tmp_path)
+    (gradient,) = cell(script(result=Experiment(call.with_backward())))["result"]
+    assert gradient.shape == X.shape
     assert apart("outs = 1  # as it was", "x = 1") == "outs = 1  # as it was"
 
 

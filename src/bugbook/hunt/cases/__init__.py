@@ -1,4 +1,8 @@
-"""What detectors are written with: a call, a case, and the ways in which a case can end."""
+"""What detectors are written with. Start with calls.py, experiments.py and case.py.
+
+A `Call` is an operator with its arguments. An `Experiment` is something done with a call, and can
+be written as a script. A `Case` runs experiments on one changed call, and judges what they give.
+"""
 
 from enum import StrEnum
 
@@ -7,7 +11,7 @@ UNCOMPARED = "its result cannot be compared"  # begins a reason that fails a che
 
 
 class Kind(StrEnum):
-    """Of a finding, in order of rank. A crash includes an internal assert and a hang."""
+    """The kinds of finding, worst first. A crash includes an internal assert and a hang."""
 
     WRONG_ANSWER = "wrong-answer"
     CRASH_ON_VALID = "crash-on-valid-input"

@@ -1,49 +1,44 @@
-"""One call of an operator: a thing to mutate, to run, and to write out as source."""
+"""One call of an operator, which can be changed, run, and written as source."""
 
-import inspect
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
-from bugbook.hunt.cases import results
 from bugbook.hunt.cases.comparing import is_inexact
 from bugbook.hunt.cases.copying import copy_of, copy_to
-from bugbook.hunt.cases.errors import operator_code
-from bugbook.hunt.cases.literals import Name, Spelled, literal, tensor_literal
+from bugbook.hunt.cases.literals import Lambda, Name, Spelled, literal, tensor_literal
 from bugbook.hunt.cases.modules import FUNCTION, STATE, ModuleFunction
 from bugbook.hunt.cases.names import apart
+from bugbook.hunt.cases.passes import Pass, backward_pass, forward_pass, tracked
+from bugbook.hunt.cases.results import results_of
+from bugbook.hunt.cases.scripts import define, joined, source_of
 
 Slot = int | str  # a position or a keyword
 _LEAVES = "torch.utils._pytree.tree_leaves"
-_RESULTS_OF = inspect.getsource(results).partition("\n\n")[2]
+_SEED = "torch.manual_seed(0)"
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
+
+
+def is_leaf(value: Any) -> bool:
+    """Only the containers that have a literal are opened, unlike a named tuple."""
+    return type(value) not in (list, tuple, dict)
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map_leaves(item, change) for item in value)
-    if type(value) is dict:
-        return {key: map_leaves(item, change) for key, item in value.items()}
-    return change(value)
-
-
-def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
-    return map_leaves(value, lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf)
-
-
-def tracked_in(outputs: Sequence[Any]) -> list[Tensor]:
-    return [out for out in outputs if isinstance(out, Tensor) and out.requires_grad]
+    return tree_map(change, value, is_leaf=is_leaf)
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """Its tensors stay on the CPU and are never passed on: each run makes copies.
+    """An operator with its arguments, the device to run on, and the pass to run.
 
-    The copies keep their strides and offsets. A module's parameters and buffers come last.
+    Its tensors stay on the CPU and are never passed on: each run makes copies, which keep their
+    strides and offsets. A module's parameters and buffers come last among them.
     """
 
     function: Callable[..., Any]
@@ -54,16 +49,14 @@ class Call:
     device: str = "cpu"
     kept_on_cpu: frozenset[int] = frozenset()  # indexes into `tensors`
     backward: bool = False
+    wanted: tuple[int, ...] | None = None  # the tensors whose gradients it gives, if not all
+    returned_only: bool = False  # its results leave out the arguments
+    sources: Mapping[int, str] = field(default_factory=dict)  # of the tensors made by `drawn`
+    n: int | None = None  # the length that those sources and the arguments may name
     spelled: str = ""  # what a finished script has for `expression`, when that only holds its place
     note: str = ""  # what to do before a script can run
-    # For each run of this call or a changed one, whether torch's pytree found all its results.
-    simple: set[bool] = field(default_factory=set)
-    tensors: list[Tensor] = field(init=False)
-
-    def __post_init__(self) -> None:
-        found: list[Tensor] = []
-        map_tensors((self.args, dict(self.kwargs)), found.append)
-        object.__setattr__(self, "tensors", found)
+    # What the runs of this call and of changed ones gave: "tensor", "pytree" or "other".
+    result_forms: set[str] = field(default_factory=set)
 
     @classmethod
     def of_module(
@@ -77,9 +70,18 @@ class Call:
     ) -> "Call":
         leaves = (*tree_leaves((args, dict(kwargs))), *module.parameters(), *module.buffers())
         function = ModuleFunction(module, method, {t.dtype for t in leaves if is_inexact(t)})
-        state = {name: tensor.detach() for name, tensor in function.state.items()}
-        definitions = f"{definitions}\n\n\n{function.source(expression)}".lstrip()
+        state = {k: t.detach() for k, t in (*module.named_parameters(), *module.named_buffers())}
+        definitions = joined(definitions, function.source(expression))
         return cls(function, args, {**kwargs, STATE: state}, FUNCTION, definitions)
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        leaves = tree_leaves((self.args, dict(self.kwargs)), is_leaf=is_leaf)
+        return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+    @property
+    def arguments(self) -> list[tuple[Slot, Any]]:
+        return [*enumerate(self.args), *self.kwargs.items()]
 
     @property
     def state(self) -> dict[int, str]:
@@ -96,15 +98,40 @@ class Call:
         function = self.function
         return isinstance(function, ModuleFunction) and self.state.get(index) in function.buffers
 
+    def device_of(self, index: int) -> str:
+        return "cpu" if index in self.kept_on_cpu else self.device
+
+    @cached_property
+    def tracked(self) -> tuple[int, ...]:
+        """The indexes of the tensors whose gradients a run gives."""
+        if not self.backward:
+            return ()
+        every = (i for i, x in enumerate(self.tensors) if is_inexact(x) and not self.is_buffer(i))
+        return self.wanted or tuple(every)
+
+    # Changed calls.
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> "Call":
+        args, kwargs = self._filled(tensors)
+        return replace(self, args=args, kwargs=kwargs, sources={})
+
+    def drawn(self, sources: Mapping[int, str]) -> "Call":
+        """With some tensors made from source, in `n`. Its scripts repeat that source."""
+        torch.default_generator.manual_seed(0)
+        tensors = list(self.tensors)
+        for index, source in sources.items():
+            tensors[index] = Lambda(f"lambda n: {source}")(self.n)
+        return replace(self.with_tensors(tensors), sources=sources)
+
     def with_dtype(self, dtype: torch.dtype) -> "Call":
         """Every real floating-point tensor converted, as `Module.to` converts them."""
-        return self.with_tensors(
-            [copy_to(t, "cpu", dtype) if t.is_floating_point() else t for t in self.tensors]
-        )
-
-    def with_tensors(self, tensors: Sequence[Any]) -> "Call":
-        args, kwargs = self._filled(tensors)
-        return replace(self, args=args, kwargs=kwargs)
+        tensors, sources = list(self.tensors), dict(self.sources)
+        for index, tensor in enumerate(tensors):
+            if tensor.is_floating_point() and tensor.dtype != dtype:
+                tensors[index] = copy_to(tensor, "cpu", dtype)
+                if index in sources:
+                    sources[index] = f"({sources[index]}).to({dtype})"
+        return replace(self.with_tensors(tensors), sources=sources)
 
     def with_argument(self, slot: Slot, value: object) -> "Call":
         if isinstance(slot, str):
@@ -115,151 +142,167 @@ class Call:
     def on(self, device: str, kept_on_cpu: frozenset[int] = frozenset()) -> "Call":
         # A call that names its own device would otherwise send its result back to the CPU.
         moved = self
-        arguments: list[tuple[Slot, Any]] = [*enumerate(self.args), *self.kwargs.items()]
-        for slot, value in arguments:
+        for slot, value in self.arguments:
             as_text = isinstance(value, str) and (slot == "device" or value == "cpu")
             if as_text or isinstance(value, torch.device):
                 moved = moved.with_argument(slot, device if as_text else torch.device(device))
         return replace(moved, device=device, kept_on_cpu=kept_on_cpu)
 
-    def with_backward(self, backward: bool = True) -> "Call":
-        return replace(self, backward=backward)
+    def with_backward(self, wanted: Sequence[int] = ()) -> "Call":
+        """The backward pass, for the gradients of the tensors at these indexes or else of all."""
+        return replace(self, backward=True, wanted=tuple(wanted) or None)
+
+    @property
+    def forward(self) -> "Call":
+        return self._forward if self.backward else self
+
+    @cached_property
+    def _forward(self) -> "Call":
+        """Always the same object, because what is learnt about a call is cached by identity."""
+        return replace(self, backward=False)
 
     def passes(self) -> list["Call"]:
         """The forward pass, and the backward pass if any input could have a gradient."""
         backward = self.with_backward()
         return [self, backward] if backward.tracked else [self]
 
-    def device_of(self, index: int) -> str:
-        return "cpu" if index in self.kept_on_cpu else self.device
-
-    @property
-    def tracked(self) -> list[int]:
-        """The indexes of the tensors whose gradients a run gives."""
-        return [
-            index
-            for index, tensor in enumerate(self.tensors if self.backward else ())
-            if is_inexact(tensor) and not self.is_buffer(index)
-        ]
-
     def _filled(self, tensors: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         supply = iter(tensors)
-        args, kwargs = map_tensors((self.args, dict(self.kwargs)), lambda _: next(supply))
+        args, kwargs = map_leaves(
+            (self.args, dict(self.kwargs)),
+            lambda leaf: next(supply) if isinstance(leaf, Tensor) else leaf,
+        )
         return args, kwargs
 
-    def _apply(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]]:
-        def function(*args: Any, **kwargs: Any) -> Any:
-            leaves.extend(tree_leaves(result := self.function(*args, **kwargs)))
-            return result
+    # Running it.
 
-        leaves: list[Any] = []
-        args, kwargs = map_leaves(self._filled(tensors), lambda leaf: copy_of(Spelled.unwrap(leaf)))
-        torch.default_generator.manual_seed(0)
-        if self.device.startswith("cuda"):
-            torch.cuda.manual_seed_all(0)
-        with operator_code():
-            returned, held = results.results_of(function, *args, **kwargs)
-        same = list(map(id, returned)) == list(map(id, leaves)) and len(held) == len(tensors)
-        self.simple.add(same and not tracked_in(held))
-        return returned, held
+    def inputs(self) -> list[Tensor]:
+        """Fresh copies of its tensors, on their devices."""
+        return [
+            copy_to(tensor, self.device_of(index)).requires_grad_(index in self.tracked)
+            for index, tensor in enumerate(self.tensors)
+        ]
+
+    def op(self, *tensors: Tensor) -> list[Any]:
+        """Its results: what it returns, and then its arguments, to which it may have written."""
+        returned, held = self._apply(tensors)
+        return returned if self.returned_only else [*returned, *held]
 
     def returned(self, tensors: Sequence[Tensor]) -> list[Any]:
         """The parts of what it returns, when `tensors` stand in for the call's own."""
         return self._apply(tensors)[0]
 
-    def apply(self, tensors: Sequence[Tensor]) -> list[Any]:
-        """Its results: what it returns, and then its arguments, to which it may have written."""
-        returned, held = self._apply(tensors)
-        return [*returned, *held]
+    def _apply(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]]:
+        def argument(leaf: Any) -> Any:
+            return next(supply) if isinstance(leaf, Tensor) else copy_of(Spelled.unwrap(leaf))
 
-    def inputs(self) -> list[Tensor]:
-        tracked = self.tracked
-        return [
-            copy_to(tensor, self.device_of(index)).requires_grad_(index in tracked)
-            for index, tensor in enumerate(self.tensors)
-        ]
+        def function(*args: Any, **kwargs: Any) -> Any:
+            nonlocal result
+            return (result := self.function(*args, **kwargs))
 
-    def run(self, change: Callable[[Tensor], Tensor] = lambda x: x) -> list[Any]:
+        supply, result = iter(tensors), None
+        args, kwargs = map_leaves((self.args, dict(self.kwargs)), argument)
+        torch.default_generator.manual_seed(0)
+        if self.device.startswith("cuda"):
+            torch.cuda.manual_seed_all(0)
+        returned, held = results_of(function, *args, **kwargs)
+        plain_arguments = len(held) == len(tensors) and not tracked(held)
+        self.result_forms.add(_form_of(result, returned) if plain_arguments else "other")
+        return returned, held
+
+    @property
+    def own_pass(self) -> Pass:
+        return backward_pass if self.backward else forward_pass
+
+    def run(self) -> list[Any]:
         """The results, or with `backward` the gradients of the inputs."""
-        inputs = self.inputs()
-        outputs = self.apply([change(tensor) for tensor in inputs])
-        if not self.backward:
-            return outputs
-        tracked = tracked_in(outputs)
-        # A gradient of ones would look the same however its dims were mixed up.
-        upstream = [
-            torch.rand(out.shape, dtype=torch.cfloat if out.is_complex() else None).to(out)
-            for out in tracked
-        ]
-        wanted = [tensor for tensor in inputs if tensor.requires_grad]
-        if not (tracked and wanted):
-            return []
-        with operator_code():
-            return list(torch.autograd.grad(tracked, wanted, upstream, allow_unused=True))
+        return self.own_pass(self.op, self.inputs())
 
-    # The same in source.
+    # Writing it as source.
 
-    def input_lines(self) -> Iterator[str]:
-        tracked = self.tracked
-        for index, tensor in enumerate(self.tensors):
-            source = tensor_literal(tensor, self.device_of(index))
-            yield f"arg{index} = {source}{'.requires_grad_()' * (index in tracked)}"
+    @property
+    def _names(self) -> list[str]:
+        return [f"arg{index}" for index in range(len(self.tensors))]
 
     def source(self, names: Sequence[str] | None = None) -> str:
-        names = names or [f"arg{index}" for index in range(len(self.tensors))]
+        """The call, with these names for its tensors, or else arg0, arg1 and so on."""
+        return f"{self.expression}({self._arguments_source(names or self._names)})"
+
+    def _arguments_source(self, names: Sequence[str]) -> str:
         args, kwargs = self._filled([Name(name) for name in names])
         keywords = (f"{key}={literal(value)}" for key, value in kwargs.items())
-        return f"{self.expression}({', '.join([*map(literal, args), *keywords])})"
+        return ", ".join([*map(literal, args), *keywords])
 
-    def results_source(self, names: Sequence[str] | None = None, held: bool = True) -> str:
-        """What `apply` gives, or what `returned` does."""
-        if self.simple == {True}:
-            tensors = "".join(f", arg{index}" for index in range(len(self.tensors)))
-            return (
-                f"{_LEAVES}({f'[{self.source(names)}{tensors}]' if held else self.source(names)})"
-            )
-        source = f"results_of({self.expression}, {self.source(names)[len(self.expression) + 1 :]}"
-        return f"{_LEAVES}({source})" if held else f"{source}[0]"
+    def op_source(self, name: str) -> str:
+        """Defines `op` under this name, in the shortest form that fits the results so far."""
+        parts = [self.source(), *(() if self.returned_only or self.backward else self._names)]
+        if self.result_forms == {"tensor"}:
+            results = f"[{', '.join(parts)}]"
+        elif self.result_forms and "other" not in self.result_forms:
+            results = f"{_LEAVES}([{', '.join(parts)}])"
+        else:
+            both = f"results_of({self.expression}, {self._arguments_source(self._names)})"
+            results = f"{both}[0]" if self.returned_only else f"{_LEAVES}({both})"
+        return define(name, self._names, [_SEED, f"return {results}"])
 
-    def tracked_lines(self, names: Sequence[str] | None = None) -> list[str]:
-        return [
-            f"outs = {self.results_source(names, held=self.simple != {True})}",
-            'outs = [out for out in outs if getattr(out, "requires_grad", False)]',
-        ]
+    def inputs_source(self, name: str) -> str:
+        """Defines `inputs` under this name."""
+        names = (
+            f"{name}.requires_grad_()" if index in self.tracked else name
+            for index, name in enumerate(self._names)
+        )
+        return define(name, [], [*self._input_lines(), f"return [{', '.join(names)}]"])
 
-    def run_lines(self) -> list[str]:
-        """What `run` does. The last line is the expression for its result."""
-        lines = ["torch.manual_seed(0)", *self.input_lines()]
-        if not self.backward:
-            return [*lines, self.results_source()]
-        wanted = [f"arg{i}" for i in self.tracked]
-        return [
-            *lines,
-            *self.tracked_lines(),
-            "dtypes = [torch.cfloat if out.is_complex() else None for out in outs]",
-            "upstream = [torch.rand(o.shape, dtype=dtype).to(o) for o, dtype in zip(outs, dtypes)]",
-            f"torch.autograd.grad(outs, [{', '.join(wanted)}], upstream, allow_unused=True)",
-        ]
+    def _input_lines(self) -> list[str]:
+        """The drawn tensors come first, so that they get the values that `drawn` gave them."""
+        lines = []
+        for index, source in self.sources.items():
+            device = self.device_of(index)
+            moved = source if device == "cpu" else f'({source}).to("{device}")'
+            lines.append(f"arg{index} = {moved}")
+        for index, tensor in enumerate(self.tensors):
+            if index not in self.sources:
+                lines.append(f"arg{index} = {tensor_literal(tensor, self.device_of(index))}")
+        is_random = any("torch.rand" in line or "uniform_" in line for line in lines)
+        return [_SEED, *lines] if is_random else lines
 
-    def function_lines(self, header: str, first: Sequence[str] = ()) -> list[str]:
-        *steps, result = self.run_lines()
-        return ["", header, *(f"    {line}" for line in (*first, *steps, f"return {result}")), ""]
-
-    def script(self, lines: Sequence[str], imports: Sequence[str] = ()) -> str:
-        head = "".join(f"import {module}\n" for module in (*imports, "torch"))
-        body = "\n".join(lines)
-        if "results_of(" in body:
-            body = f"{_RESULTS_OF}\n\n{body.lstrip()}"
+    def script(
+        self,
+        blocks: Sequence[str],
+        lines: Sequence[str],
+        functions: Iterable[Callable[..., Any]] = (),
+    ) -> str:
+        """The operator's definitions, the blocks, the source of the functions, and the lines."""
+        if any("results_of(" in block for block in blocks):
+            functions = [results_of, *functions]
+        modules, helpers = source_of(functions)
+        body = joined(*blocks, helpers, "\n".join(lines))
         if self.spelled:
             body = apart(body, self.definitions).replace(self.expression, self.spelled)
-        parts = (head, self.definitions, body)
-        script = "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
-        return re.sub(r"(?<!\n)\n\n(?=def |@|class )", "\n\n\n", script)
+        imports = "\n".join(f"import {name}" for name in sorted({*modules, "torch"}))
+        rest = joined(self.definitions, body)
+        if rest.startswith(("def ", "class ", "@")):
+            return f"{joined(imports, rest)}\n"
+        return f"{imports}\n\n{rest}\n"
 
     def bare_script(self) -> str:
         """The call alone, for one that crashes."""
-        lines = self.run_lines()[1:]
-        return self.script(lines if self.backward else [*lines[:-1], self.source()])
+        if not self.backward:
+            return self.script([], [*self._input_lines(), self.source()])
+        blocks = [self.op_source("op"), self.inputs_source("make_inputs")]
+        return self.script(blocks, ["backward_pass(op, make_inputs())"], [backward_pass])
+
+    # Putting it in words.
+
+    def name_of(self, index: int) -> str:
+        """How a message refers to one of its tensors."""
+        if name := self.state.get(index):
+            return f"the module's {name}"
+        if len(self.operands) == 1:
+            return "its input"
+        if index < len(_ORDINALS):
+            return f"its {_ORDINALS[index]} tensor"
+        return f"its tensor {index + 1}"
 
     def describe(self, name: str) -> str:
         """The call with shapes for tensors, such as `softmax(<2×3 tensor on cuda:0>, dim=1)`."""
@@ -273,6 +316,12 @@ class Call:
         args, kwargs = map_leaves((self.args, kwargs), _in_brief)
         named = replace(self, expression=name, args=args, kwargs=kwargs).source(shapes)
         return f"the backward pass of {named}" if self.backward else named
+
+
+def _form_of(result: Any, parts: list[Any]) -> str:
+    if isinstance(result, Tensor):
+        return "tensor"
+    return "pytree" if list(map(id, parts)) == list(map(id, tree_leaves(result))) else "other"
 
 
 def _in_brief(argument: Any) -> Any:

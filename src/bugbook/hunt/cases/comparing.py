@@ -1,4 +1,4 @@
-"""The one comparison of results. Each is judged at its own scale, in a probe and in its script."""
+"""Compare two lists of results. Each result is judged at its own scale."""
 
 import math
 from collections.abc import Sequence
@@ -19,15 +19,16 @@ class Difference:
     tolerance: tuple[float, float] | None = None  # relative and absolute, for numbers
     gap: float = math.inf
 
-    def check_line(self, actual: str, expected: str) -> str:
-        """The assertion that fails, given expressions for the two lists of results."""
+    @property
+    def assertion(self) -> str:
+        """The line of a script that fails, given the lists `actual` and `expected`."""
         if self.position is None:
-            return f'assert len({actual}) == len({expected}), "the number of results differs"'
-        pair = f"{actual}[{self.position}]", f"{expected}[{self.position}]"
+            return 'assert len(actual) == len(expected), "the number of results differs"'
+        ours, theirs = f"actual[{self.position}]", f"expected[{self.position}]"
         if self.tolerance is None:
-            return f'assert {" == ".join(pair)}, "the results differ"'
+            return f'assert {ours} == {theirs}, "the results differ"'
         options = "rtol={}, atol={}, equal_nan=True".format(*self.tolerance)
-        return f"torch.testing.assert_close({', '.join(pair)}, {options})"
+        return f"torch.testing.assert_close({ours}, {theirs}, {options})"
 
     def shows_in(self, actual: Sequence[Any], expected: Sequence[Any]) -> bool:
         """Whether two other lists differ in the same result, under the same tolerance."""
@@ -38,7 +39,7 @@ class Difference:
 
 
 def values(results: Sequence[Any]) -> list[Any]:
-    """With each tensor dense and on the CPU."""
+    """The results, with each tensor detached, dense and on the CPU."""
     return [r.detach().cpu().to_dense() if isinstance(r, Tensor) else r for r in results]
 
 
@@ -88,7 +89,7 @@ def _between(
 
 
 def as_tensor(result: Any) -> Any:
-    """Python's floats are rounded too. Any other result stays as it is."""
+    """Turn a Python float or complex into a tensor, so that it gets a tolerance too."""
     if isinstance(result, float | complex):
         return torch.tensor(
             result, dtype=torch.double if isinstance(result, float) else torch.cdouble
@@ -100,11 +101,14 @@ def is_inexact(result: Any) -> bool:
     return isinstance(result, Tensor) and (result.is_floating_point() or result.is_complex())
 
 
+def bytes_of(x: Tensor) -> Tensor:
+    """A copy of a tensor's bytes, in which a NaN equals itself."""
+    flat = x.detach().cpu().resolve_conj().resolve_neg().flatten()
+    return flat.clone(memory_format=torch.contiguous_format).view(torch.uint8)
+
+
 def is_written(before: Tensor, after: Tensor) -> bool:
-    old, new = (t.detach().cpu().resolve_conj().resolve_neg().flatten() for t in (before, after))
-    return not torch.equal(
-        *(t.clone(memory_format=torch.contiguous_format).view(torch.uint8) for t in (old, new))
-    )
+    return not torch.equal(bytes_of(before), bytes_of(after))
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -123,6 +127,6 @@ def distance(a: Tensor, b: Tensor) -> float:
 
 
 def unit_of(result: Any) -> float:
-    """The power of ten of a result in float64 that is small, and more than rounding. Or else 1."""
+    """The power of ten nearest to a small result's size. It is 1 for others, and for mere noise."""
     size = largest(*values([result])) if is_inexact(result) else 0
     return 10.0 ** round(math.log10(size)) if 1e-13 < size < 1e-2 else 1

@@ -30,8 +30,9 @@ def copy_to(tensor: Tensor, device: str, dtype: torch.dtype | None = None) -> Te
 
 
 def copy_of(argument: Any) -> Any:
-    """An object that a call may write to, so that no run sees what an earlier one left there."""
-    if not isinstance(argument, Tensor) and type(argument) is not object:  # that is a sentinel
+    """A copy of an object that a call may write to, so that no run sees an earlier one's writes."""
+    unchanging = isinstance(argument, Tensor | int | float | str | None)
+    if not unchanging and type(argument) is not object:  # a bare object is a sentinel
         with suppress(Exception):  # an object can refuse in any way
             return copy.deepcopy(argument)
     return argument

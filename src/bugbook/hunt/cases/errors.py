@@ -4,10 +4,9 @@ import dis
 import linecache
 import re
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
+_CALLERS = ("bugbook.hunt.cases.results", "torch.autograd")  # of the operator's own code
 _INTERNAL = re.compile(
     r"INTERNAL ASSERT FAILED|please report a bug|invalid configuration argument", re.IGNORECASE
 )
@@ -24,18 +23,10 @@ _MISPLACED = re.compile(
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc")
 
 
-@contextmanager
-def operator_code() -> Iterator[None]:
-    """An error in here is the operator's. Any other is a fault of bugbook."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        vars(error)["_from_the_operator"] = True
-        raise
-
-
 def is_operators(error: BaseException) -> bool:
-    return "_from_the_operator" in vars(error)
+    """Whether it came out of the call or of a backward pass. Any other is a fault of bugbook."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__") in _CALLERS for frame, _ in frames)
 
 
 def headline(error: BaseException) -> str:

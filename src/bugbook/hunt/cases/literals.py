@@ -2,9 +2,12 @@
 
 import enum
 import math
+import textwrap
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy
@@ -24,6 +27,19 @@ class NoSource(Exception):
 
 class Name(str):
     """Source that `literal` passes through as it is."""
+
+
+class Lambda(Name):
+    """The source of a lambda, which can be called too, so that a script shows what ran."""
+
+    def __call__(self, x: Any) -> Tensor:
+        result: Tensor = _evaluated(self)(x)
+        return result
+
+
+@lru_cache(maxsize=256)
+def _evaluated(source: str) -> Any:
+    return eval(source, {"torch": torch})
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +89,17 @@ def literal(value: Any) -> str:
         case _ if type(value) is list:
             return f"[{', '.join(map(literal, value))}]"
         case _ if type(value) is tuple:
-            return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(literal, value))}{',' if len(value) == 1 else ''})"
         case _ if type(value) is dict:
             return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
     raise NoSource(f"a {type(value).__name__} cannot be written into a script")
+
+
+def bracketed(opening: str, items: Sequence[str], closing: str) -> str:
+    """On one line if that is short, or else with a line for each item."""
+    if len(line := f"{opening}{', '.join(items)}{closing}") <= 80 and "\n" not in line:
+        return line
+    return "\n".join([opening, *(textwrap.indent(f"{item},", "    ") for item in items), closing])
 
 
 def is_plain(tensor: Tensor) -> bool:

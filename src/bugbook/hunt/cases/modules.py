@@ -1,7 +1,6 @@
 """An nn.Module as a plain function, whose last argument holds its parameters and buffers."""
 
-import copy
-import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,34 +9,32 @@ import torch
 from torch import Tensor, nn
 
 from bugbook.hunt.cases.copying import copy_of
+from bugbook.hunt.cases.scripts import define, joined, source_of
 
 STATE = "module_state"  # the keyword of that argument
 FUNCTION = "call_module"  # its name in a script
 
-_SOURCE = '''\
-from copy import deepcopy
-from typing import Any
 
+def copy_module(
+    module: nn.Module,
+    state: dict[str, Tensor],
+    arguments: Any,
+    dtypes: set[torch.dtype],
+    shared: Sequence[Any] = (),
+) -> nn.Module:
+    """A copy with these parameters and buffers, moved to the arguments' device and dtype."""
+    from copy import deepcopy
 
-{helpers}
-
-def call_module(*args, module_state, **kwargs):
-    """Call a copy of the module, whose parameters and buffers are those given."""
-    own = dict([*module_under_test.named_parameters(), *module_under_test.named_buffers()])
-    swaps = {{id(own[name]): tensor for name, tensor in module_state.items()}}
-    module = deepcopy(module_under_test, swaps)
-    return moved(module, (args, kwargs, module_state), {dtypes}){method}(*args, **kwargs)
-
-
-module_under_test = {expression}'''
-
-
-def moved(module: torch.nn.Module, arguments: Any, dtypes: set[torch.dtype]) -> torch.nn.Module:
-    """Follow the arguments with `.to()`, which may move more than parameters and buffers."""
-    tensors = list(filter(torch.is_tensor, torch.utils._pytree.tree_leaves(arguments)))
-    now = {t.dtype for t in tensors if t.is_floating_point() or t.is_complex()}
-    device = max((t.device for t in tensors), key=lambda d: d.type != "cpu", default="cpu")
+    own = dict([*module.named_parameters(), *module.named_buffers()])
+    swaps = {id(x): x for x in shared} | {id(own[name]): x for name, x in state.items()}
+    module = deepcopy(module, swaps)
+    tensors = list(filter(torch.is_tensor, torch.utils._pytree.tree_leaves((arguments, state))))
+    now = {x.dtype for x in tensors if x.is_floating_point() or x.is_complex()}
+    device = max((x.device for x in tensors), key=lambda d: d.type != "cpu", default="cpu")
     return module.to(device, now.pop()) if len(now) == 1 and now != dtypes else module.to(device)
+
+
+_COPY_MODULE = source_of([copy_module])[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +44,6 @@ class ModuleFunction:
     module: nn.Module
     method: str
     dtypes: set[torch.dtype]  # of the example's tensors
-
-    @cached_property
-    def state(self) -> dict[str, Tensor]:
-        return dict([*self.module.named_parameters(), *self.module.named_buffers()])
 
     @cached_property
     def buffers(self) -> frozenset[str]:
@@ -65,13 +58,15 @@ class ModuleFunction:
         return [value for value in values if not torch.is_tensor(value) and copy_of(value) is value]
 
     def __call__(self, *args: Any, module_state: dict[str, Tensor], **kwargs: Any) -> Any:
-        swaps = {id(value): value for value in self._shared}
-        swaps |= {id(self.state[name]): tensor for name, tensor in module_state.items()}
-        fresh = moved(copy.deepcopy(self.module, swaps), (args, kwargs, module_state), self.dtypes)
+        fresh = copy_module(self.module, module_state, (args, kwargs), self.dtypes, self._shared)
         return (fresh if self.method == "forward" else getattr(fresh, self.method))(*args, **kwargs)
 
     def source(self, expression: str) -> str:
         """Defines `FUNCTION`, given an expression that makes the module."""
         method = "" if self.method == "forward" else f".{self.method}"
-        helpers, dtypes = inspect.getsource(moved), self.dtypes
-        return _SOURCE.format(expression=expression, method=method, helpers=helpers, dtypes=dtypes)
+        lines = [
+            f"module = copy_module(module_under_test, {STATE}, (args, kwargs), {self.dtypes})",
+            f"return module{method}(*args, **kwargs)",
+        ]
+        call = define(FUNCTION, ["*args", STATE, "**kwargs"], lines)
+        return joined(f"module_under_test = {expression}", _COPY_MODULE, call)

@@ -1,17 +1,34 @@
-"""Keep the names that a script makes up from overwriting those of the operator's own source."""
+"""Find the names that source reads, and keep a script's own names apart from the operator's."""
 
 import ast
 import builtins
+import re
 import symtable
+from collections.abc import Iterator
+
+from bugbook.hunt.cases.literals import NoSource
+
+
+def names_read(source: str) -> Iterator[str]:
+    """The names that `source` takes from outside itself."""
+    try:
+        tables = [symtable.symtable(source, "<operator>", "exec")]
+    except SyntaxError as error:  # a nonlocal statement, say
+        raise NoSource(f"its source does not stand alone: {error.msg}") from error
+    for table in tables:
+        tables += table.get_children()
+        # In a class body, `f = staticmethod(f)` reads the outer f.
+        in_class = isinstance(table, symtable.Class)
+        for symbol in table.get_symbols():
+            if symbol.is_referenced() and (in_class or symbol.is_global()):
+                yield symbol.get_name()
 
 
 def apart(lines: str, definitions: str) -> str:
-    """`lines`, with another name for each of its own that `definitions` has taken."""
-    theirs = _bound(symtable.symtable(definitions, "<definitions>", "exec"), imports=True)
-    tables = [symtable.symtable(lines, "<lines>", "exec")]
-    for table in tables:
-        tables += table.get_children()
-    ours = {name for table in tables for name in _bound(table, imports=False)}
+    """`lines`, with another name for each of its globals that `definitions` has taken."""
+    theirs = _globals(definitions, imports=True)
+    # The operator's expression stands where its arguments are in scope.
+    ours = _globals(lines, imports=False) | set(re.findall(r"\barg\d+\b", lines))
     renames = {name: f"builtins.{name}" for name in theirs if hasattr(builtins, name)}
     for name in ours & theirs:
         renames[name] = f"{name}_"
@@ -25,12 +42,12 @@ def apart(lines: str, definitions: str) -> str:
             changed.add(name)
     if not changed:
         return lines
-    return "import builtins\n" * bool(changed - ours) + ast.unparse(tree)
+    return f"import builtins\n{ast.unparse(tree)}" if changed - ours else ast.unparse(tree)
 
 
-def _bound(table: symtable.SymbolTable, imports: bool) -> set[str]:
+def _globals(source: str, imports: bool) -> set[str]:
     return {
         symbol.get_name()
-        for symbol in table.get_symbols()
-        if symbol.is_assigned() or symbol.is_parameter() or (imports and symbol.is_imported())
+        for symbol in symtable.symtable(source, "<script>", "exec").get_symbols()
+        if symbol.is_assigned() or (imports and symbol.is_imported())
     }

@@ -1,19 +1,18 @@
 """Give a call's dims another length. Which dims must match is learnt by trying the operator."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from bugbook.hunt.cases.calls import Call, Slot
-from bugbook.hunt.cases.case import DoesNotApply, runs, screening
+from bugbook.hunt.cases.case import DoesNotApply
 from bugbook.hunt.cases.errors import is_operators
-from bugbook.hunt.cases.evaluation import arguments_of, as_function, forward, is_free
-from bugbook.hunt.cases.literals import Name, tensor_literal
-from bugbook.measure.operators import profiled
+from bugbook.hunt.cases.guards import may_replace_values, runs, screening
+from bugbook.hunt.cases.literals import Spelled, tensor_literal
 
 Dim = tuple[int, int]  # a tensor's index, and one of its dims
 TRIAL_LENGTH = 12  # lengths are this times a power of two, so that groups and heads divide them
@@ -47,7 +46,7 @@ class Resizing:
     def _source(self, index: int, draws: Mapping[int, str]) -> str:
         """An expression in `n`. Floats are drawn anew, and other values repeat."""
         tensor = self.call.tensors[index]
-        if is_free(self.call, index):
+        if may_replace_values(self.call, index):
             dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
             source = draws.get(index, _POSITIVE).format(self._shape(index) + dtype)
         else:
@@ -57,20 +56,19 @@ class Resizing:
         return source
 
     def at(self, n: int, draws: Mapping[int, str] = {}) -> Call:
-        """`draws` says how to draw some tensors' floats, with {} for the shape."""
-        torch.default_generator.manual_seed(0)
-        tensors = list(self.call.tensors)
-        for index in sorted({*self.tensors, *draws}):
-            tensors[index] = as_function(self._source(index, draws), "n")(n)
-        return self.with_shapes(n).with_tensors(tensors)
+        """The call at this length. `draws` says how to draw some floats, with {} for the shape."""
+        indexes = sorted({*self.tensors, *draws})
+        return self._with_length(n).drawn({index: self._source(index, draws) for index in indexes})
 
-    def with_shapes(self, n: int | Name) -> Call:
-        call = self.call if self.count is None else self.call.with_argument(self.count, n)
-        for slot, value in arguments_of(call):
-            if _is_shape(value) and self.in_shapes & set(value):
-                call = call.with_argument(
-                    slot, tuple(n if s in self.in_shapes else s for s in value)
-                )
+    def _with_length(self, n: int) -> Call:
+        """With the arguments changed, but not yet the tensors."""
+        call, length = replace(self.call, n=n), Spelled("n", n)
+        for slot, value in self.call.arguments:
+            if slot == self.count:
+                call = call.with_argument(slot, length)
+            elif _is_shape(value) and self.in_shapes & set(value):
+                shape = tuple(length if size in self.in_shapes else size for size in value)
+                call = call.with_argument(slot, shape)
         return call
 
     def pieces(self, call: Call, n: int) -> Iterator[Call]:
@@ -79,15 +77,7 @@ class Resizing:
             tensors = list(call.tensors)
             for index, dim in self.dims:
                 tensors[index] = tensors[index].narrow(dim, start, TRIAL_LENGTH).contiguous()
-            yield forward(self.with_shapes(TRIAL_LENGTH)).with_tensors(tensors)
-
-    def input_lines(self, draws: Mapping[int, str] = {}) -> list[str]:
-        """What `at` does. The drawn tensors come first, so that they get the same values."""
-        drawn, device = sorted({*self.tensors, *draws}), self.call.device
-        moved = "{}" if device == "cpu" else f'({{}}).to("{device}")'
-        kept = [line for i, line in enumerate(forward(self.call).input_lines()) if i not in drawn]
-        lines = (f"arg{i} = {moved.format(self._source(i, draws))}" for i in drawn)
-        return ["torch.manual_seed(0)", *lines, *kept]
+            yield self._with_length(TRIAL_LENGTH).with_tensors(tensors)
 
 
 def _is_shape(value: Any) -> bool:
@@ -95,7 +85,7 @@ def _is_shape(value: Any) -> bool:
 
 
 def dims_of(call: Call) -> list[Dim]:
-    """A dim of size 1 may be there to broadcast, and a module's weights keep their sizes."""
+    """The dims that may change: not those of size 1, which may broadcast, nor a weight's."""
     shapes = (call.tensors[index].shape for index in call.operands)
     if any(t.numel() == 0 or (t.is_floating_point() and t.itemsize == 1) for t in call.tensors):
         return []
@@ -104,19 +94,19 @@ def dims_of(call: Call) -> list[Dim]:
 
 def resizing_from(call: Call, dim: Dim) -> Resizing:
     """The dims that change with `dim`, unless an earlier dim has led to the same ones."""
-    found = [_linked(forward(call), other) for other in dims_of(call) if other <= dim]
+    found = [_linked(call.forward, other) for other in dims_of(call) if other <= dim]
     if not found[-1] or found[-1] in found[:-1]:
         raise DoesNotApply("it takes its tensors at no other size")
     return Resizing(call, found[-1].dims, found[-1].in_shapes)
 
 
 def is_resizable(call: Call) -> bool:
-    return any(_linked(forward(call), dim) for dim in dims_of(call))
+    return any(_linked(call.forward, dim) for dim in dims_of(call))
 
 
 def resizing_all(call: Call) -> Resizing:
     """As many dims as can change at once."""
-    whole = Resizing(forward(call))
+    whole = Resizing(call.forward)
     for found in dict.fromkeys(filter(None, (_linked(whole.call, dim) for dim in dims_of(call)))):
         wider = Resizing(whole.call, whole.dims | found.dims, whole.in_shapes | found.in_shapes)
         small = all(sum(index == its for its, _ in wider.dims) <= 4 for index in wider.tensors)
@@ -127,9 +117,9 @@ def resizing_all(call: Call) -> Resizing:
 
 
 def resizing_count(call: Call, slot: Slot, with_dims: bool) -> Resizing:
-    """An integer argument changes, alone or with as many dims as can."""
+    """Change an integer argument, alone or with as many dims as can change."""
     resizing = replace(resizing_all(call) if with_dims else Resizing(call), count=slot)
-    if not _works(replace(resizing, call=forward(call))):
+    if not _works(replace(resizing, call=call.forward)):
         raise DoesNotApply("it takes no other value for an integer")
     return resizing
 
@@ -140,7 +130,7 @@ def _linked(call: Call, dim: Dim) -> Resizing | None:
 
 
 def _guesses(call: Call, dim: Dim) -> Iterator[Resizing]:
-    """The most tensors first, because an operator may fail to check that two sizes match."""
+    """Sets of dims that may have to match, largest first, since an operator may not check that."""
     shapes = [tensor.shape for tensor in call.tensors]
     index, position = dim
     size = shapes[index][position]
@@ -160,7 +150,7 @@ def _guesses(call: Call, dim: Dim) -> Iterator[Resizing]:
 
 @lru_cache(maxsize=256)
 def _works(resizing: Resizing) -> bool:
-    """A guess may be invalid input, so it is tried on the CPU if the operator runs there."""
+    """Whether the operator takes it. A guess may be invalid, so the CPU tries it where it can."""
     if resizing.call.device != "cpu" and runs(on_host := resizing.call.on("cpu")):
         resizing = replace(resizing, call=on_host)
     sizes = {resizing.call.tensors[index].size(dim) for index, dim in resizing.dims}
@@ -173,13 +163,3 @@ def _works(resizing: Resizing) -> bool:
             raise
         return False
     return True
-
-
-class Work(NamedTuple):
-    allocated: int  # bytes, including those that were freed again
-    steps: int  # operators called, and allocations
-
-
-def work_of(action: Callable[[], object]) -> Work:
-    events = profiled(action, profile_memory=True)
-    return Work(sum(max(event.nbytes(), 0) for event in events), len(events))

@@ -1,4 +1,4 @@
-"""Take a call's results apart. A script that needs this repeats the source below."""
+"""Take a call's results apart. A script repeats these functions if pytree is not enough."""
 
 import types
 from typing import Any

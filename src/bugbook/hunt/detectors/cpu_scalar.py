@@ -2,29 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
+import torch
 from torch import Tensor
 
 from bugbook.hunt.cases import DRY
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import (
-    Case,
-    DoesNotApply,
-    Wrong,
-    device_at,
-    require_example,
-    screen,
-)
-from bugbook.hunt.cases.comparing import (
-    OTHER_ARITHMETIC,
-    Difference,
-    difference,
-    values,
-)
+from bugbook.hunt.cases.case import Case, DoesNotApply, Wrong, device_at
+from bugbook.hunt.cases.comparing import OTHER_ARITHMETIC, difference, values
 from bugbook.hunt.cases.errors import is_device_fault, is_operators
+from bugbook.hunt.cases.experiments import Experiment, script
+from bugbook.hunt.cases.guards import require_example, screen
+from bugbook.hunt.cases.passes import Op
 
 TRAITS = {"gpus": 1}
+
+
+def dtypes_and_shapes(op: Op, inputs: list[Tensor]) -> str:
+    tensors = filter(torch.is_tensor, op(*inputs))
+    return " and ".join(f"{x.dtype} of shape {list(x.shape)}" for x in tensors)
 
 
 def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
@@ -54,51 +50,33 @@ def _first_element(tensor: Tensor) -> Tensor:
 def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
     require_example(on_host, example)
     screen(on_host, mutated)
-    outputs = mutated.run()
     twin = mutated.on(mutated.device)  # the same scalar, on the GPU
+    function = dtypes_and_shapes if place == DRY else None  # a dry GPU computes no values
+    mixed, on_gpu = Experiment(mutated, function), Experiment(twin, function)
+    actual = mixed.run()
     try:
-        expected = twin.run()
+        expected = on_gpu.run()
     except Exception as error:
         if is_device_fault(error) or not is_operators(error):
             raise
         return  # some arguments belong on the CPU
-    found = None
     if place == DRY:
-        ours, theirs = _forms(outputs), _forms(expected)
-        found = None if ours == theirs else Difference(f"{ours} instead of {theirs}")
-    # Random numbers are drawn where the scalar is, so they may differ for good reason.
-    elif _devices(mutated) == _devices(twin):
-        found = difference(values(outputs), values(expected), OTHER_ARITHMETIC)
-    if found:
-        raise Wrong(
-            "the result depends on where a scalar lives",
-            f"gives {found.words}, which it gives with that scalar on the GPU",
-            _script(mutated, twin, place, found),
-        )
-
-
-def _forms(outputs: list[Any]) -> str:
-    tensors = (out for out in outputs if isinstance(out, Tensor))
-    return " and ".join(f"{out.dtype} of shape {list(out.shape)}" for out in tensors)
+        if actual == expected:
+            return
+        words, check = f"{actual} instead of {expected}", "assert actual == expected, actual"
+    else:
+        # Random numbers are drawn where the scalar is, so they may differ for good reason.
+        if _devices(mutated) != _devices(twin):
+            return
+        if not (found := difference(values(actual), values(expected), OTHER_ARITHMETIC)):
+            return
+        words, check = found.words, found.assertion
+    raise Wrong(
+        "the result depends on where a scalar lives",
+        f"gives {words}, which it gives with that scalar on the GPU",
+        script(actual=mixed, expected=on_gpu, check=check),
+    )
 
 
 def _devices(call: Call) -> list[object]:
     return [out.device for out in call.returned(call.inputs()) if isinstance(out, Tensor)]
-
-
-def _script(mutated: Call, twin: Call, place: str, found: Difference) -> str:
-    compare = (
-        [
-            "",
-            "def forms(results):",
-            "    return [(t.shape, t.dtype) for t in results if torch.is_tensor(t)]",
-            "",
-            "",
-            "assert forms(mixed()) == forms(on_gpu()), (forms(mixed()), forms(on_gpu()))",
-        ]
-        if place == DRY
-        else ["", found.check_line("mixed()", "on_gpu()")]
-    )
-    return mutated.script(
-        [*mutated.function_lines("def mixed():"), *twin.function_lines("def on_gpu():"), *compare]
-    )

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,11 +12,12 @@ from torch import Tensor
 
 from bugbook.core.host import MIB
 from bugbook.hunt.cases import Kind
-from bugbook.hunt.cases import evaluation as ev
-from bugbook.hunt.cases.calls import Call, tracked_in
+from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Wrong
 from bugbook.hunt.cases.dim_arguments import dim_arguments
-from bugbook.hunt.cases.literals import Name
+from bugbook.hunt.cases.experiments import Experiment, script
+from bugbook.hunt.cases.guards import attempt, guarded_case, with_working_gradients
+from bugbook.hunt.cases.passes import Op, tracked
 from bugbook.hunt.cases.resizing import (
     TRIAL_LENGTH,
     Resizing,
@@ -23,8 +25,8 @@ from bugbook.hunt.cases.resizing import (
     resizing_all,
     resizing_count,
     resizing_from,
-    work_of,
 )
+from bugbook.measure.operators import profiled
 
 TRAITS = {"examples": 3}
 # Twice the length doubles the excess of a quadratic cost. A logarithm adds far less.
@@ -35,6 +37,21 @@ _LONGEST = 2**14
 _MOST_SECONDS = 2  # arithmetic may grow far faster than memory
 
 _Way = Callable[[Call], Resizing]
+
+
+def bytes_allocated(work: Callable[[], object]) -> int:
+    """Those that are freed again count too."""
+    return sum(max(event.nbytes(), 0) for event in profiled(work, profile_memory=True))
+
+
+def forward_bytes(op: Op, inputs: list[Tensor]) -> int:
+    return bytes_allocated(lambda: op(*inputs))
+
+
+def backward_bytes(op: Op, inputs: list[Tensor]) -> int:
+    leaves, outs = tracked(inputs), tracked(op(*inputs))
+    upstream = [torch.ones_like(out) for out in outs]
+    return bytes_allocated(lambda: torch.autograd.grad(outs, leaves, upstream, allow_unused=True))
 
 
 class _Cost(NamedTuple):
@@ -50,7 +67,7 @@ class _Cost(NamedTuple):
 
 def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
     dims, taken = dims_of(call), dim_arguments(call)
-    counts = [s for s, n in ev.arguments_of(call) if type(n) is int and n > 0 and s not in taken]
+    counts = [s for s, n in call.arguments if type(n) is int and n > 0 and s not in taken]
     ways: list[_Way] = [partial(resizing_from, dim=dim) for dim in dims]
     if len(dims) > 1:
         ways.append(resizing_all)
@@ -59,40 +76,38 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
         raise DoesNotApply("it takes no dim or count to grow")
     for example in call.passes():
         for way in ways:
-            yield ev.case(example, place, _probe, _crash_script, way)
+            yield guarded_case(example, place, _probe, _experiments, way)
 
 
 def _counts_steps(resizing: Resizing) -> bool:
     """Whether it has a count that does not make the results more or larger, as iterations."""
     if resizing.count is None:
         return False
-    more = ev.forward(resizing.at(2 * TRIAL_LENGTH))
+    more = resizing.at(2 * TRIAL_LENGTH).forward
     fewer = more.with_argument(resizing.count, TRIAL_LENGTH)
     small, large = (
-        sum(1 + r.numel() if isinstance(r, Tensor) else 1 for r in ev.attempt(call.run) or ())
+        sum(1 + r.numel() if isinstance(r, Tensor) else 1 for r in attempt(call.run) or ())
         for call in (fewer, more)
     )
     return large <= small
 
 
-def _cost(resizing: Resizing, length: int, wanted: tuple[int, ...]) -> _Cost:
-    call = resizing.at(length).with_backward(False)
-    inputs = call.inputs()
-    leaves = [inputs[index].requires_grad_() for index in wanted]
-    outputs: list[Any] = call.apply(inputs) if wanted else []
-    outs = tracked_in(outputs)
-    upstream = [torch.ones_like(out) for out in outs]
+def _experiment(resizing: Resizing, length: int) -> Experiment:
+    call = resizing.at(length)
+    return Experiment(call, backward_bytes if call.backward else forward_bytes)
 
-    def work() -> None:
-        if wanted:
-            ev.grad(outs, leaves, upstream)
-        else:
-            outputs.extend(call.apply(inputs))
 
-    began = time.process_time()
-    allocated, seconds = work_of(work).allocated, time.process_time() - began
-    tensors = [tensor for tensor in outputs if isinstance(tensor, Tensor)]
-    return _Cost(length, allocated, sum(t.numel() * t.element_size() for t in tensors), seconds)
+def _cost(resizing: Resizing, length: int) -> _Cost:
+    results: list[Any] = []
+
+    def keeping_results(op: Op, *inputs: Tensor) -> list[Any]:
+        results.extend(op(*inputs))
+        return results
+
+    experiment, began = _experiment(resizing, length), time.process_time()
+    allocated = experiment.run(lambda op: partial(keeping_results, op))
+    needed = sum(x.numel() * x.element_size() for x in results if isinstance(x, Tensor))
+    return _Cost(length, allocated, needed, time.process_time() - began)
 
 
 def _first_length(resizing: Resizing) -> int:
@@ -100,13 +115,11 @@ def _first_length(resizing: Resizing) -> int:
     return {1: 2 * TRIAL_LENGTH, 2: TRIAL_LENGTH}.get(at_once, TRIAL_LENGTH // 2)
 
 
-def _last_doubling(
-    resizing: Resizing, wanted: tuple[int, ...], steps: int
-) -> tuple[_Cost, _Cost] | None:
-    """The length doubles while the excess rises, until the bytes are enough to matter."""
-    before = _cost(resizing, _first_length(resizing), wanted)
+def _last_doubling(resizing: Resizing, steps: int) -> tuple[_Cost, _Cost] | None:
+    """Double the length while the excess rises. Gives the last two costs, if they are a fault."""
+    before = _cost(resizing, _first_length(resizing))
     while before.length < _LONGEST and before.needed < _ENOUGH_BYTES:
-        after = _cost(resizing, 2 * before.length, wanted)
+        after = _cost(resizing, 2 * before.length)
         if after.excess <= _RISING * steps * before.excess:
             return None
         if after.allocated >= _ENOUGH_BYTES and after.excess >= _EXCESS:
@@ -117,49 +130,38 @@ def _last_doubling(
     return None
 
 
-def _probe(way: _Way, call: Call) -> None:
-    resizing, wanted = way(call), ev.wanted_in(call)
+def _resizing(call: Call, way: _Way) -> Resizing:
+    return replace(way(call), call=with_working_gradients(call))
+
+
+def _probe(call: Call, way: _Way) -> None:
+    resizing = _resizing(call, way)
+    forward = replace(resizing, call=call.forward)
     # Twice the steps may take twice the work, unless the forward pass does without.
     steps = 2 if _counts_steps(resizing) else 1
-    if steps == 2 and wanted:
-        small, large = (_cost(resizing, n, ()) for n in (TRIAL_LENGTH, 2 * TRIAL_LENGTH))
+    if steps == 2 and call.backward:
+        small, large = (_cost(forward, n) for n in (TRIAL_LENGTH, 2 * TRIAL_LENGTH))
         steps = 2 if large.excess > _RISING * small.excess else 1
-    if not (found := _last_doubling(resizing, wanted, steps)):
+    if not (found := _last_doubling(resizing, steps)):
         return
-    if wanted and _last_doubling(resizing, (), steps):
+    if call.backward and _last_doubling(forward, steps):
         raise DoesNotApply("the forward pass grows too fast already")
     before, after = found
     allowed = _STEEP * steps * after.needed / before.needed
-    lines = [
-        f"growth = bytes_allocated({after.length}) / bytes_allocated({before.length})",
-        f'assert growth < {allowed - 0.05:.1f}, f"the bytes grow {{growth:.1f}} times"',
-    ]
+    check = f'assert large / small < {allowed - 0.05:.1f}, f"{{large / small:.1f}} times the bytes"'
+    smaller, larger = (_experiment(resizing, cost.length) for cost in found)
+    which = "backward" if call.backward else "forward"
     raise Wrong(
-        f"the {'backward' if wanted else 'forward'} pass allocates more than its data call for",
+        f"the {which} pass allocates more than its data call for",
         f"allocates {after.allocated / MIB:.0f} MiB for {after.needed / MIB:.2g} MiB of inputs and "
         f"outputs, at {resizing.words} with n = {after.length}. That is "
         f"{after.allocated / before.allocated:.1f} times as much as at half that n, for "
         f"{after.needed / before.needed:.1f} times the data",
-        _script(resizing, wanted, lines),
+        script(small=smaller, large=larger, check=check),
         Kind.EXCESS_COST,
     )
 
 
-def _script(resizing: Resizing, wanted: tuple[int, ...], ending: list[str]) -> str:
-    call = resizing.with_shapes(Name("n"))
-    *steps, work = ev.pass_lines(call, wanted)
-    lines = [
-        *resizing.input_lines(),
-        *steps,
-        "with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:",
-        f"    {work}",
-        'events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]',
-        "sum(max(event.nbytes(), 0) for event in events)",
-    ]
-    return call.script([*ev.define("def bytes_allocated(n):", lines), "", *ending])
-
-
-def _crash_script(way: _Way, call: Call) -> str:
-    resizing = way(call)
-    lengths = [_first_length(resizing) << doublings for doublings in range(4)]
-    return _script(resizing, ev.wanted_in(call), [f"for n in {lengths}:", "    bytes_allocated(n)"])
+def _experiments(call: Call, way: _Way) -> list[Experiment]:
+    resizing = _resizing(call, way)
+    return [_experiment(resizing, _first_length(resizing) << doublings) for doublings in range(4)]

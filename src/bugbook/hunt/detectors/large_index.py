@@ -4,43 +4,102 @@ How the pieces' results combine is learnt from the operator itself, on a small i
 """
 
 import math
-from collections.abc import Iterator, Sequence
+import mmap
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from bugbook.core.host import MIB
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import (
-    CannotRun,
-    Case,
-    DoesNotApply,
-    Wrong,
-    require_example,
-    runs,
-    screening,
-)
-from bugbook.hunt.cases.comparing import (
-    OTHER_ARITHMETIC,
-    OTHER_ORDER,
-    Difference,
-    difference,
-)
+from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Wrong
+from bugbook.hunt.cases.comparing import OTHER_ARITHMETIC, OTHER_ORDER, Difference, difference
 from bugbook.hunt.cases.errors import is_device_fault
-from bugbook.hunt.cases.evaluation import require_not_random
-from bugbook.hunt.cases.literals import tensor_literal
+from bugbook.hunt.cases.experiments import Experiment, script
+from bugbook.hunt.cases.guards import require_example, require_not_random, runs, screening
+from bugbook.hunt.cases.passes import Op, changed
 
 TRAITS = {"large": True, "examples": 2}
 LIMIT = 2**31
 PIECES = 16
-_PERIOD = 101  # a prime: an offset that wraps at a power of two lands on another value
+PERIOD = 101  # a prime: an offset that wraps at a power of two lands on another value
 _REDUCTIONS = ("sum", "mean", "amax", "amin")
 
 Rule = int | str  # the dim along which results join, or the reduction that combines them
+Grow = Callable[[Tensor, int, int], Tensor]
+Pairs = Iterator[tuple[list[Tensor], list[Tensor]]]
+
+
+def one_period(x: Tensor, dim: int) -> Tensor:
+    """Random slices along `dim`. Floats are positive, so that sums do not cancel."""
+    if x.is_floating_point() or x.is_complex():
+        return torch.rand([*x.shape[:dim], PERIOD, *x.shape[dim + 1 :]], dtype=x.dtype) / 2 + 0.25
+    return x.cpu().index_select(dim, torch.randint(x.size(dim), (PERIOD,)))
+
+
+def repeating(x: Tensor, dim: int, length: int) -> Tensor:
+    times = [math.ceil(length / PERIOD) if d == dim else 1 for d in range(x.ndim)]
+    return one_period(x, dim).to(x.device).repeat(times).narrow(dim, 0, length).contiguous()
+
+
+def mostly_zeros(x: Tensor, dim: int, length: int) -> Tensor:
+    """Zeros, but for the end of each piece. Pages that are only read take no memory."""
+    shape = [*x.shape[:dim], length, *x.shape[dim + 1 :]]
+    pages = mmap.mmap(-1, math.prod(shape) * x.itemsize, mmap.MAP_PRIVATE)
+    large = torch.frombuffer(pages, dtype=x.dtype).view(shape)
+    for piece in large.chunk(PIECES, dim):
+        piece.select(dim, -1).copy_(one_period(x, dim).select(dim, 0) * (length // PIECES))
+    return large
+
+
+def first_output(op: Op, inputs: list[Tensor]) -> Tensor:
+    """A second one is often indices, which each piece would count anew."""
+    return next(out for out in op(*inputs) if isinstance(out, torch.Tensor))
+
+
+def grown(
+    inputs: list[Tensor], grow: Grow, at: Sequence[int], dim: int, length: int
+) -> list[Tensor]:
+    torch.manual_seed(0)
+    return changed(inputs, lambda x: grow(x, dim, length), at)
+
+
+def in_pieces(op: Op, large: list[Tensor], at: Sequence[int], dim: int) -> Iterator[Tensor]:
+    for k in range(PIECES):
+        piece = [
+            x.chunk(PIECES, dim)[k].contiguous() if i in at else x for i, x in enumerate(large)
+        ]
+        yield first_output(op, piece)
+
+
+def large_call(
+    op: Op, inputs: list[Tensor], grow: Grow, at: list[int], dim: int, length: int
+) -> None:
+    op(*grown(inputs, grow, at, dim, length))
+
+
+def joined_pieces(
+    op: Op, inputs: list[Tensor], grow: Grow, at: list[int], dim: int, length: int, rule: int
+) -> Pairs:
+    """Each part of a large call's output, split along the dim `rule`, with that of its piece."""
+    large = grown(inputs, grow, at, dim, length)
+    parts = first_output(op, large).tensor_split(PIECES, rule)
+    for part, piece in zip(parts, in_pieces(op, large, at, dim), strict=True):
+        yield [part], [piece]
+
+
+def reduced_pieces(
+    op: Op, inputs: list[Tensor], grow: Grow, at: list[int], dim: int, length: int, rule: str
+) -> Pairs:
+    """A large call's output, with the reduction `rule` of its pieces' outputs."""
+    large = grown(inputs, grow, at, dim, length)
+    stacked = torch.stack(list(in_pieces(op, large, at, dim)))
+    wide = stacked.double() if rule == "mean" and not stacked.is_complex() else stacked
+    whole = first_output(op, large)
+    yield [whole], [getattr(wide, rule)(0).to(whole.dtype)]
 
 
 @dataclass(frozen=True)
@@ -53,57 +112,22 @@ class _Growth:
     in_elements: bool  # or else in bytes
     sparse: bool = False  # zeros, but for the end of each piece
 
-    def period_source(self, index: int) -> str:
-        """Source for `_PERIOD` slices. Floats are positive, so that sums do not cancel."""
-        tensor = self.call.tensors[index]
-        shape = [_PERIOD if d == self.dim else n for d, n in enumerate(tensor.shape)]
-        if tensor.is_floating_point() or tensor.is_complex():
-            return f"(torch.rand({shape}, dtype={tensor.dtype}) / 2 + 0.25)"
-        picks = f"torch.randint({tensor.size(self.dim)}, ({_PERIOD},))"
-        return f"{tensor_literal(tensor, 'cpu')}.index_select({self.dim}, {picks})"
-
-    def input_lines(self, length: int, device: str) -> list[str]:
-        lines = ["torch.manual_seed(0)", *self.call.on(device).input_lines()]
-        if self.sparse:
-            return [*lines, "import mmap", *self._sparse_lines(length)]
-        for index in self.grown:
-            times = [1] * self.call.tensors[index].ndim
-            times[self.dim] = -(-length // _PERIOD)
-            moved = "" if device == "cpu" else f'.to("{device}")'
-            source = f"{self.period_source(index)}{moved}.repeat({times})"
-            lines[1 + index] = f"arg{index} = {source}.narrow({self.dim}, 0, {length}).contiguous()"
-        return lines
-
-    def _sparse_lines(self, length: int) -> Iterator[str]:
-        """Pages that are only read take no memory. The values are scaled to keep their mean."""
-        for index in self.grown:
-            tensor = self.call.tensors[index]
-            shape = [length if d == self.dim else n for d, n in enumerate(tensor.shape)]
-            pages = f"mmap.mmap(-1, {math.prod(shape) * tensor.itemsize}, mmap.MAP_PRIVATE)"
-            values = f"{self.period_source(index)}.select({self.dim}, 0) * {length // PIECES}"
-            yield f"arg{index} = torch.frombuffer({pages}, dtype={tensor.dtype}).view({shape})"
-            yield f"for piece in arg{index}.chunk({PIECES}, {self.dim}):"
-            yield f"    piece.select({self.dim}, -1).copy_({values})"
-
-    def inputs(self, length: int, device: str) -> list[Tensor]:
-        """Made by the script's own lines, so that the two cannot drift apart."""
-        names: dict[str, Any] = {"torch": torch}
-        exec("\n".join(self.input_lines(length, device)), names)
-        return [names[f"arg{index}"] for index in range(len(self.call.tensors))]
-
-    def pieces(self, inputs: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-        for k in range(PIECES):
-            yield [
-                t.chunk(PIECES, self.dim)[k].contiguous() if i in self.grown else t
-                for i, t in enumerate(inputs)
-            ]
+    def experiment(self, length: int, device: str, rule: Rule | None = None) -> Experiment:
+        """The large call and its pieces, or without a rule the large call alone."""
+        call = replace(self.call.on(device), returned_only=True)
+        grow = mostly_zeros if self.sparse else repeating
+        options = {"grow": grow, "at": list(self.grown), "dim": self.dim, "length": length}
+        if rule is None:
+            return Experiment(call, large_call, **options)
+        function = reduced_pieces if isinstance(rule, str) else joined_pieces
+        return Experiment(call, function, **options, rule=rule)
 
     @property
     def length(self) -> int:
         """A little past the limit, in equal pieces of whole periods."""
         first = self.call.tensors[0]
         each = first.numel() // first.size(self.dim) * (1 if self.in_elements else first.itemsize)
-        step = PIECES * _PERIOD
+        step = PIECES * PERIOD
         return (int(1.02 * LIMIT) // (each * step) + 1) * step
 
 
@@ -128,12 +152,16 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
                 shown.on(place),
                 partial(_probe, growth, place, memory_bytes),
                 valid=partial(_survives_small, growth),
-                crash_script=partial(_script, growth, place),
+                crash_script=partial(_crash_script, growth, place),
             )
 
 
+def _crash_script(growth: _Growth, place: str) -> str:
+    return script(growth.experiment(growth.length, place))
+
+
 def _survives_small(growth: _Growth) -> bool:
-    """Tensors that no longer fit each other crash at a small size too, and then rank as invalid."""
+    """Try small sizes. Tensors that do not fit each other crash there too, and rank as invalid."""
     if len(growth.call.tensors) > 1:
         with suppress(DoesNotApply):
             _learn(growth, "cpu")
@@ -146,8 +174,8 @@ def _probe(growth: _Growth, place: str, memory_bytes: int) -> None:
     device = "cpu" if screened else place
     require_not_random(growth.call.on(device))
     growth, rule, need = _learn(growth, device)
-    grown = [growth.call.tensors[index] for index in growth.grown]
-    wide = all(t.dtype in (torch.float32, torch.float64) for t in grown)
+    dtypes = {growth.call.tensors[index].dtype for index in growth.grown}
+    wide = dtypes <= {torch.float32, torch.float64}
     if need > memory_bytes and place == "cpu" and wide and isinstance(rule, str):
         growth, need = replace(growth, sparse=True), 2 * need // PIECES
     if need > memory_bytes:
@@ -156,12 +184,15 @@ def _probe(growth: _Growth, place: str, memory_bytes: int) -> None:
         raise CannotRun(f"an input past 2^31 {past} needs more memory than {budget}")
     if place != "cpu" and screened:  # a GPU gets only what the CPU took
         with screening():
-            growth.call.apply(growth.inputs(growth.length, "cpu"))
+            growth.experiment(growth.length, "cpu").run()
     if found := _disagreement(growth, growth.length, place, rule):
         raise Wrong(
             "a large input disagrees with its pieces",
             f"gives {found.words}, which the same work gives in {PIECES} pieces",
-            _script(growth, place, rule, found),
+            script(
+                pairs=growth.experiment(growth.length, place, rule),
+                check=f"for actual, expected in pairs:\n    {found.assertion}",
+            ),
         )
 
 
@@ -170,13 +201,15 @@ def _learn(growth: _Growth, device: str) -> tuple[_Growth, Rule, int]:
     small, larger = 2 * PIECES, 7 * PIECES
     for tried in dict.fromkeys([growth, replace(growth, grown=(0,))]):
         try:
-            inputs = tried.inputs(larger, device)
-            outputs = [t for t in tried.call.on(device).returned(inputs) if isinstance(t, Tensor)]
+            call = tried.call.on(device)
+            inputs = grown(call.inputs(), repeating, tried.grown, tried.dim, larger)
+            outputs = [t for t in call.returned(inputs) if isinstance(t, Tensor)]
             rules: list[Rule] = [*range(outputs[0].ndim), *_REDUCTIONS]
             for rule in rules:
                 if not any(_disagreement(tried, n, device, rule) for n in (small, larger)):
                     growing = [inputs[index] for index in tried.grown]
-                    growing += outputs * isinstance(rule, int)
+                    if isinstance(rule, int):
+                        growing += outputs
                     scale = 1.25 * tried.length / larger  # and a few pieces
                     return tried, rule, int(scale * sum(t.nbytes for t in growing))
         except Exception as error:
@@ -186,43 +219,8 @@ def _learn(growth: _Growth, device: str) -> tuple[_Growth, Rule, int]:
 
 
 def _disagreement(growth: _Growth, length: int, device: str, rule: Rule) -> Difference | None:
-    def first(tensors: list[Tensor]) -> Tensor:
-        """A second output is often indices, which pieces count anew."""
-        return next(out for out in call.returned(tensors) if isinstance(out, Tensor))
-
-    call, inputs = growth.call.on(device), growth.inputs(length, device)
-    results = map(first, growth.pieces(inputs))
-    if isinstance(rule, str):
-        stacked = torch.stack(list(results))
-        wide = stacked.double() if rule == "mean" and not stacked.is_complex() else stacked
-        whole = first(inputs)
-        # A sum of half a billion floats loses some digits.
-        share = OTHER_ARITHMETIC if length > _PERIOD * PIECES else OTHER_ORDER
-        return difference([whole], [getattr(wide, rule)(0).to(whole.dtype)], share)
-    parts = first(inputs).chunk(PIECES, rule)
-    if len(parts) != PIECES:
-        return Difference("too few results", 0, (0, 0))
-    found = (difference([a], [b], OTHER_ARITHMETIC) for a, b in zip(parts, results, strict=True))
-    return next(filter(None, found), None)
-
-
-def _script(growth: _Growth, device: str, rule: Rule = 0, found: Difference | None = None) -> str:
-    call = growth.call.on(device)
-    lines = growth.input_lines(growth.length, device)
-    if found is None:
-        return call.script([*lines, call.source()])
-    names = [
-        f"arg{i}.chunk({PIECES}, {growth.dim})[k].contiguous()" if i in growth.grown else f"arg{i}"
-        for i in range(len(call.tensors))
-    ]
-    whole, piece = (
-        f"next(filter(torch.is_tensor, {call.results_source(its, held=False)}))"
-        for its in (None, names)
-    )
-    lines += [f"whole = {whole}", f"pieces = ({piece} for k in range({PIECES}))"]
-    if isinstance(rule, str):
-        wide = ".double()" if rule == "mean" else ""
-        lines += [f"expected = torch.stack(list(pieces)){wide}.{rule}(0).to(whole.dtype)"]
-        return call.script([*lines, found.check_line("[whole]", "[expected]")])
-    lines += [f"for part, piece in zip(whole.chunk({PIECES}, {rule}), pieces):"]
-    return call.script([*lines, f"    {found.check_line('[part]', '[piece]')}"])
+    # A sum of half a billion floats loses some digits.
+    short_sum = isinstance(rule, str) and length <= PERIOD * PIECES
+    share = OTHER_ORDER if short_sum else OTHER_ARITHMETIC
+    pairs = growth.experiment(length, device, rule).run()
+    return next(filter(None, (difference(*pair, share) for pair in pairs)), None)

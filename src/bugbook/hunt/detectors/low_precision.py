@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from bugbook.hunt.cases import evaluation as ev
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Wrong, runs
+from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Wrong
 from bugbook.hunt.cases.comparing import (
     OTHER_ORDER,
     as_tensor,
@@ -28,18 +27,27 @@ from bugbook.hunt.cases.comparing import (
     values,
     widened,
 )
+from bugbook.hunt.cases.experiments import Experiment, script
+from bugbook.hunt.cases.guards import (
+    attempt,
+    guarded_case,
+    may_replace_values,
+    require_not_random,
+    runs,
+    with_working_gradients,
+)
 from bugbook.hunt.cases.layouts import CHANNELS_LAST, CONTIGUOUS, TRANSPOSED, Layout
-from bugbook.hunt.cases.literals import Name
+from bugbook.hunt.cases.passes import Change, Op, Pass
 from bugbook.hunt.cases.resizing import (
     TRIAL_LENGTH,
     Dim,
     Resizing,
-    Work,
     dims_of,
     is_resizable,
     resizing_from,
-    work_of,
 )
+from bugbook.hunt.cases.rounding import nearby_results
+from bugbook.measure.operators import profiled
 
 TRAITS = {"examples": 4}
 # As an error for plain and for shifted inputs, in the unit of the example's own result.
@@ -50,13 +58,32 @@ _MOST_SECONDS = 3  # for one run
 _SHORT = 48  # a length that is not to blame
 
 
+def in_dtype(
+    op: Op,
+    inputs: list[Tensor],
+    run: Pass,
+    dtype: torch.dtype,
+    layout: Change = torch.Tensor.contiguous,
+) -> list[Any]:
+    """Run a pass in this dtype. The inputs that have the first one's shape get the layout."""
+    inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+    return run(op, [layout(x) if x.shape == inputs[0].shape else x for x in inputs])
+
+
+class _Work(NamedTuple):
+    allocated: int  # bytes, including those that were freed again
+    steps: int  # operators called, and allocations
+
+
 class _Stress(NamedTuple):
+    """Input that is hard for one dtype, and the error that is too much for it."""
+
     dtype: torch.dtype
     length: int
     shift: int  # the mean of the inputs, whose deviation is then 1
     margin: int  # by which an error must pass the bound
     share: float  # of the result's size, which it must pass too
-    most_work: Work = Work(allocated=2**20, steps=5000)
+    most_work: _Work = _Work(allocated=2**20, steps=5000)
 
     def cause(self, long: bool) -> str:
         if self.dtype == torch.float16:
@@ -66,7 +93,7 @@ class _Stress(NamedTuple):
 
 
 # A large total rounds each term to a multiple of a power of two, so this mean is odd.
-_LONG = _Stress(torch.float32, 49152, 4093, 500, 0.1, Work(allocated=2**24, steps=5000))
+_LONG = _Stress(torch.float32, 49152, 4093, 500, 0.1, _Work(allocated=2**24, steps=5000))
 _STRESSES = (
     _Stress(torch.float32, _SHORT, 4000, 500, 0.1),
     _LONG,
@@ -83,7 +110,7 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
         for dim in dims:
             # Far from zero a softmax or a sigmoid saturates, and its gradient is all rounding.
             for stress in (s for s in _STRESSES if not (example.backward and s.shift)):
-                yield ev.case(example, place, _probe, _crash_script, dim, stress)
+                yield guarded_case(example, place, _probe, _experiments, dim, stress)
 
 
 @dataclass(frozen=True)
@@ -91,33 +118,27 @@ class _Trial:
     resizing: Resizing
     stress: _Stress
     length: int
-    wanted: tuple[int, ...]
 
     @property
     def draws(self) -> dict[int, str]:
-        """In float16 only the first is shifted, since any product of two such would overflow."""
+        """The tensors to shift: in float16 only the first, as a product of two would overflow."""
         call, shift = self.resizing.call, self.stress.shift
-        shifted = [i for i in call.operands if shift and ev.is_free(call, i)]
+        shifted = [i for i in call.operands if shift and may_replace_values(call, i)]
         shifted = shifted[:1] if self.stress.dtype == torch.float16 else shifted
         return dict.fromkeys(shifted, f"torch.randn({{}}) + {shift}")
 
     def rounded(self) -> Call:
-        call = self.resizing.at(self.length, self.draws)
-        return call.with_backward(False).with_dtype(self.stress.dtype)
+        return self.resizing.at(self.length, self.draws).with_dtype(self.stress.dtype)
 
-    def results(
-        self,
-        call: Call,
-        dtype: torch.dtype,
-        layout: Layout = CONTIGUOUS,
-        jitter: ev.Change = lambda x: x,
-    ) -> list[Any]:
-        inputs = [jitter(t.to(dtype)) if t.is_floating_point() else t for t in call.inputs()]
-        for index in _laid_out(call):
-            inputs[index] = ev.as_function(layout.source)(inputs[index])
-        if self.wanted:
-            return values(ev.gradients(call, inputs, self.wanted, jitter))
-        return list(map(as_tensor, values(call.apply(inputs))))
+
+def _experiment(call: Call, dtype: torch.dtype, layout: Layout = CONTIGUOUS) -> Experiment:
+    if layout is CONTIGUOUS:
+        return Experiment(call, in_dtype, run=call.own_pass, dtype=dtype)
+    return Experiment(call, in_dtype, run=call.own_pass, dtype=dtype, layout=layout.change)
+
+
+def _results(call: Call, dtype: torch.dtype, layout: Layout = CONTIGUOUS) -> list[Any]:
+    return list(map(as_tensor, values(_experiment(call, dtype, layout).run())))
 
 
 def _layouts(call: Call) -> list[Layout]:
@@ -125,25 +146,21 @@ def _layouts(call: Call) -> list[Layout]:
     return [CONTIGUOUS, *others[:1]]
 
 
-def _laid_out(call: Call) -> list[int]:
-    """Those of the first tensor's shape, since a mix of layouts is for `strides` to try."""
-    return [i for i, tensor in enumerate(call.tensors) if tensor.shape == call.tensors[0].shape]
-
-
 @lru_cache(maxsize=64)
-def _trial_work(resizing: Resizing) -> list[Work]:
-    """Of its float64 run, which may grow faster than its input, at two lengths."""
+def _trial_work(resizing: Resizing) -> list[_Work]:
+    """The work of its float64 run at two lengths. That may grow faster than the input."""
 
     def run(call: Call) -> None:
-        for result in ev.attempt(partial(call.returned, call.inputs())) or ():
+        for result in attempt(partial(call.returned, call.inputs())) or ():
             if isinstance(result, Tensor):
                 result.clone()  # a view may be far larger than its memory
 
     calls = (resizing.at(n).with_dtype(torch.float64) for n in (TRIAL_LENGTH, 2 * TRIAL_LENGTH))
-    return [work_of(partial(run, call)) for call in calls]
+    profiles = (profiled(partial(run, call), profile_memory=True) for call in calls)
+    return [_Work(sum(max(e.nbytes(), 0) for e in events), len(events)) for events in profiles]
 
 
-def _longest(resizing: Resizing, most_work: Work) -> int:
+def _longest(resizing: Resizing, most_work: _Work) -> int:
     doublings = (
         math.log2(most / more) / math.ceil(math.log2(more / less) - 0.1)
         for less, more, most in zip(*_trial_work(resizing), most_work, strict=True)
@@ -152,14 +169,14 @@ def _longest(resizing: Resizing, most_work: Work) -> int:
     return 2 * TRIAL_LENGTH << max(0, int(min(doublings, default=4)))
 
 
-def _trial(dim: Dim | None, stress: _Stress, call: Call) -> _Trial:
+def _trial(call: Call, dim: Dim | None, stress: _Stress) -> _Trial:
     if dim is None:
         if is_resizable(call):
             raise DoesNotApply("it is tried at larger sizes instead")
-        return _Trial(Resizing(call), stress, 0, ev.wanted_in(call))
-    resizing = resizing_from(call, dim)
-    longest = _longest(resizing_from(ev.forward(call), dim), stress.most_work)
-    return _Trial(resizing, stress, min(stress.length, longest), ev.wanted_in(call))
+        return _Trial(Resizing(with_working_gradients(call)), stress, 0)
+    resizing = resizing_from(call.forward, dim)
+    length = min(stress.length, _longest(resizing, stress.most_work))
+    return _Trial(replace(resizing, call=with_working_gradients(call)), stress, length)
 
 
 @lru_cache(maxsize=8)
@@ -169,26 +186,23 @@ def _runs_in_double(call: Call) -> bool:
 
 @lru_cache(maxsize=8)
 def _gives_floats(call: Call) -> bool:
-    """By returning them, or by writing to an argument."""
+    """Whether it returns floats, or writes them to an argument."""
     inputs = call.inputs()
     returned = map(as_tensor, call.returned(inputs))
     written = (new for old, new in zip(call.tensors, inputs, strict=True) if is_written(old, new))
-    return call.simple != {True} or any(map(is_inexact, (*returned, *written)))
+    return "other" in call.result_forms or any(map(is_inexact, (*returned, *written)))
 
 
 @lru_cache(maxsize=8)
-def _units(example: Call, wanted: tuple[int, ...]) -> dict[int, float]:
-    trial = _Trial(Resizing(example), _STRESSES[0], 0, wanted)
-    return dict(enumerate(map(unit_of, trial.results(ev.forward(example), torch.float64))))
+def _units(example: Call) -> dict[int, float]:
+    return dict(enumerate(map(unit_of, _results(example, torch.float64))))
 
 
 def _mixes_rows(trial: _Trial) -> bool:
     """Whether the two halves of an input give something else than the two ends of its results."""
     call = trial.rounded()
-    head, tail = (
-        trial.results(its, torch.float64) for its in trial.resizing.pieces(call, trial.length)
-    )
-    for whole, first, last in zip(trial.results(call, torch.float64), head, tail, strict=False):
+    head, tail = (_results(its, torch.float64) for its in trial.resizing.pieces(call, trial.length))
+    for whole, first, last in zip(_results(call, torch.float64), head, tail, strict=False):
         if is_inexact(whole) and whole.ndim == first.ndim == last.ndim:
             ends = (
                 whole[tuple(slice(n) for n in first.shape)],
@@ -200,7 +214,7 @@ def _mixes_rows(trial: _Trial) -> bool:
 
 
 def _is_quick(trial: _Trial, shorter: int) -> bool:
-    """Judged from a shorter run, as if its time were quadratic. Memory does not show that."""
+    """Whether the run would end soon, judged from a shorter one as if its time were quadratic."""
     call = replace(trial, length=max(trial.length // shorter, TRIAL_LENGTH)).rounded()
     began = time.process_time()
     call.run()
@@ -208,69 +222,81 @@ def _is_quick(trial: _Trial, shorter: int) -> bool:
 
 
 def _needs_length(trial: _Trial, call: Call, layout: Layout) -> bool:
-    """A long input also has more rows, and one of those may fail alone."""
+    """Whether the length is to blame, which it is not if a short piece fails alone."""
 
     def fails(piece: Call) -> object:
-        return _excess(trial, piece, layout, trial.results(piece, torch.float64))
+        return _excess(trial, piece, layout, _results(piece, torch.float64))
 
     pieces = islice(trial.resizing.pieces(call, trial.length), _MOST_PIECES)
-    return trial.length > _SHORT and not any(ev.attempt(partial(fails, piece)) for piece in pieces)
+    return trial.length > _SHORT and not any(attempt(partial(fails, piece)) for piece in pieces)
 
 
-def _probe(dim: Dim | None, stress: _Stress, example: Call) -> None:
-    ev.require_not_random(example)
-    if not _runs_in_double(ev.forward(example)):
+def _probe(example: Call, dim: Dim | None, stress: _Stress) -> None:
+    require_not_random(example)
+    if not _runs_in_double(example.forward):
         raise CannotRun("it does not run in float64, which gives the reference")
-    if not _gives_floats(ev.forward(example)):
+    if not _gives_floats(example.forward):
         raise DoesNotApply("it returns no floating-point tensor")
-    trial = _trial(dim, stress, example)
+    trial = _trial(example, dim, stress)
     if stress is _LONG:
         if not (dim and _mixes_rows(replace(trial, length=2 * TRIAL_LENGTH))):
             raise DoesNotApply("no total runs along this dim")
         if not any(_is_quick(trial, shorter) for shorter in (16, 4)):
             raise CannotRun("a long input would take too long")
     call = trial.rounded()
-    exact = trial.results(call, torch.float64)
+    exact = _results(call, torch.float64)
     for layout in _layouts(call):
         if not (found := _excess(trial, call, layout, exact)):
             continue
-        if difference(trial.results(call, torch.float64, layout), exact, OTHER_ORDER):
+        if difference(_results(call, torch.float64, layout), exact, OTHER_ORDER):
             raise DoesNotApply("its float64 result depends on the layout too")
-        plain = replace(trial, wanted=())
-        if trial.wanted and _excess(plain, call, layout, plain.results(call, torch.float64)):
+        forward = call.forward
+        if call.backward and _excess(trial, forward, layout, _results(forward, torch.float64)):
             raise DoesNotApply("the forward pass is inaccurate already")
-        position, error, bound, size = found
-        conditions = [
-            f"in {str(stress.dtype).removeprefix('torch.')}",
-            *[f"on values near {stress.shift}"] * bool(stress.shift),
-            *[layout.words] * (layout is not CONTIGUOUS),
-            *[f"resized to {trial.resizing.words.replace('n', str(trial.length))}"] * bool(dim),
-        ]
-        off = f"is off by {error:.3g}" if math.isfinite(error) else "gives infinity or NaN"
-        allowed = max(stress.margin * bound, stress.share * size)
-        lines = [
-            f"error = (run({stress.dtype}) - run(torch.float64)).to_dense().abs().max()",
-            f'assert error <= {allowed:.3g}, f"off by {{error:.3g}} against float64"',
-        ]
-        cause = stress.cause(long=_needs_length(trial, call, layout))
-        raise Wrong(
-            f"{cause} in the gradient" if trial.wanted else cause,
-            f"{off} {', '.join(conditions)}. The right values reach {size:.3g}, and rounding the "
-            f"inputs would explain an error of only {bound:.2g}",
-            _script(trial, layout, position, lines),
-        )
+        raise _wrong(trial, call, layout, found)
 
 
-def _excess(
-    trial: _Trial, call: Call, layout: Layout, exact: Sequence[Any]
-) -> tuple[int, float, float, float] | None:
-    """The position of a result that is too far off, its error, its bound and its size."""
-    results = trial.results(call, trial.stress.dtype, layout)
+class _Excess(NamedTuple):
+    position: int  # of the result
+    error: float
+    bound: float  # on the error that rounding the inputs explains
+    size: float
+
+
+def _wrong(trial: _Trial, call: Call, layout: Layout, found: _Excess) -> Wrong:
+    stress, (position, error, bound, size) = trial.stress, found
+    conditions = [f"in {str(stress.dtype).removeprefix('torch.')}"]
+    if stress.shift:
+        conditions.append(f"on values near {stress.shift}")
+    if layout is not CONTIGUOUS:
+        conditions.append(layout.words)
+    if trial.resizing.dims:
+        conditions.append(f"resized to {trial.resizing.words.replace('n', str(trial.length))}")
+    off = f"is off by {error:.3g}" if math.isfinite(error) else "gives infinity or NaN"
+    allowed = max(stress.margin * bound, stress.share * size)
+    check = (
+        f"error = torch.as_tensor(low[{position}] - exact[{position}]).to_dense().abs().max()\n"
+        f'assert error <= {allowed:.3g}, f"off by {{error:.3g}} against float64"'
+    )
+    exact, low = _experiment(call, torch.float64), _experiment(call, stress.dtype, layout)
+    cause = stress.cause(long=_needs_length(trial, call, layout))
+    return Wrong(
+        f"{cause} in the gradient" if call.backward else cause,
+        f"{off} {', '.join(conditions)}. The right values reach {size:.3g}, and rounding the "
+        f"inputs would explain an error of only {bound:.2g}",
+        script(exact=exact, low=low, check=check),
+    )
+
+
+def _excess(trial: _Trial, call: Call, layout: Layout, exact: Sequence[Any]) -> _Excess | None:
+    """The first result that is too far from float64's."""
+    example = trial.resizing.call if call.backward else trial.resizing.call.forward
+    results = _results(call, trial.stress.dtype, layout)
     for position, (low, high) in enumerate(zip(results, exact, strict=False)):
         if not (is_inexact(low) and isinstance(high, Tensor) and low.numel()):
             continue
         limits, size = torch.finfo(trial.stress.dtype), float(widened(high).abs().max())
-        unit = _units(trial.resizing.call, trial.wanted).get(position, 1)
+        unit = _units(example).get(position, 1)
         # A result that the dtype cannot hold says nothing, and nor does one that is zero.
         if low.shape != high.shape or not max(1e-6 * unit, limits.tiny) < size < min(
             limits.max / 2, _HUGE
@@ -285,44 +311,18 @@ def _excess(
             continue  # only signs differ, as those of eigenvectors may
         roundoff = max(limits.eps, torch.finfo(low.dtype).eps) / 2
         bound = roundoff * size
-        for jitter in ev.jitters(roundoff):
-            nearby = ev.attempt(partial(trial.results, call, torch.float64, jitter=jitter))
-            bound = max(bound, distance(nearby[position], high) if nearby else math.inf)
+        for nearby in nearby_results(_experiment(call, torch.float64), roundoff):
+            bound = max(bound, distance(as_tensor(nearby[position]), high) if nearby else math.inf)
             # Only a problem with no digits left at all explains a NaN.
             if min(error / trial.stress.margin, size / 4 if error < math.inf else size) <= bound:
                 break
         else:
-            return position, error, bound, size
+            return _Excess(position, error, bound, size)
     return None
 
 
-def _script(trial: _Trial, layout: Layout, position: int | None, ending: list[str]) -> str:
-    resizing, low = trial.resizing, trial.stress.dtype
-    call = resizing.with_shapes(Name("n"))
-    lines = resizing.input_lines(trial.draws)
-    floats = ", ".join(f"arg{i}" for i, t in enumerate(call.tensors) if t.is_floating_point())
-    if "," in floats:
-        lines.append(f"{floats} = (t.to({low}).to(dtype) for t in ({floats}))")
-    else:
-        lines.append(f"{floats} = {floats}.to({low}).to(dtype)")
-    if layout is not CONTIGUOUS:
-        method = layout.source.removeprefix("x")
-        lines += [f"arg{index} = arg{index}{method}" for index in _laid_out(trial.rounded())]
-    *steps, result = ev.pass_lines(call, trial.wanted)
-    if position is not None:
-        result = f"torch.as_tensor({result}[{position}])"
-    lines += ["torch.manual_seed(0)"] * bool(trial.wanted)
-    length = f", n={trial.length}" * bool(resizing.dims)
-    return call.script(
-        [
-            *ev.define(f"def run(dtype{length}):", [*lines, *steps, result]),
-            "",
-            *ending,
-        ]
-    )
-
-
-def _crash_script(dim: Dim | None, stress: _Stress, call: Call) -> str:
+def _experiments(example: Call, dim: Dim | None, stress: _Stress) -> list[Experiment]:
     """In the probe's order, or a refusal of the low dtype would hide a crash in float64."""
-    trial, lines = _trial(dim, stress, call), ["run(torch.float64)", f"run({stress.dtype})"]
-    return "\n\n".join(_script(trial, layout, None, lines) for layout in _layouts(call))
+    call = _trial(example, dim, stress).rounded()
+    dtypes = (torch.float64, stress.dtype)
+    return [_experiment(call, dtype, layout) for layout in _layouts(call) for dtype in dtypes]

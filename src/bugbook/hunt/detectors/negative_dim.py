@@ -10,27 +10,20 @@ from torch import Tensor
 
 from bugbook.hunt.cases import Kind
 from bugbook.hunt.cases.calls import Call, Slot
-from bugbook.hunt.cases.case import (
-    CannotRun,
-    Case,
-    DoesNotApply,
-    Refused,
-    Wrong,
-    as_control,
-    require_example,
-    runs,
-    screen,
-    screening,
-)
-from bugbook.hunt.cases.comparing import (
-    Difference,
-    difference,
-    values,
-)
+from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Refused, Wrong
+from bugbook.hunt.cases.comparing import difference, values
 from bugbook.hunt.cases.dim_arguments import dim_arguments
-from bugbook.hunt.cases.errors import headline, is_deliberate, is_ordinary_error
-from bugbook.hunt.cases.evaluation import require_more_than_rounding
-from bugbook.hunt.cases.literals import Name, literal
+from bugbook.hunt.cases.errors import (
+    headline,
+    is_deliberate,
+    is_device_fault,
+    is_operators,
+    is_ordinary_error,
+)
+from bugbook.hunt.cases.experiments import Experiment, script
+from bugbook.hunt.cases.guards import require_example, runs, screen, screening
+from bugbook.hunt.cases.literals import literal
+from bugbook.hunt.cases.rounding import require_stable_if_small
 
 Dims = int | Sequence[int]
 
@@ -46,10 +39,11 @@ class _Argument:
     place: str
 
     def set_to(self, dims: Dims, backward: bool = False) -> Call:
-        return self.call.with_argument(self.slot, dims).with_backward(backward)
+        call = self.call.with_argument(self.slot, dims)
+        return call.with_backward() if backward else call
 
     def outputs(self, dims: Dims) -> list[Any] | None:
-        """None when the operator does not take these dims."""
+        """The results with these dims, or None if the operator does not take them."""
         call = self.set_to(dims).on(self.place)
         with suppress(Refused):
             screen(self.call, call)
@@ -60,7 +54,7 @@ class _Argument:
 
     @cached_property
     def ranks(self) -> list[int]:
-        """A dim may count from any input's rank or output's. The dims taken narrow that down."""
+        """The ranks that the dim may count from, among those of the inputs and the outputs."""
         inputs = [self.call.tensors[index] for index in self.call.operands]
         given = self.outputs(self.given) or []
         outputs = given[: len(given) - len(self.call.state)]  # without a module's weights
@@ -131,8 +125,7 @@ def _probe(argument: _Argument, dims: Dims, places: tuple[int, ...], backward: b
     if not ranks or argument.outputs(dims) is None:
         raise DoesNotApply("the argument is out of range for a dim")
     example = argument.set_to(dims, backward).on(argument.place)
-    with as_control("the example"):
-        expected = values(example.run())
+    expected = _results_of(example)
     failures = []
     for rank in ranks:
         if not (failure := _failure(argument, example, expected, dims, _flip(dims, places, rank))):
@@ -148,14 +141,23 @@ def _probe(argument: _Argument, dims: Dims, places: tuple[int, ...], backward: b
     raise min(failures, key=lambda failure: not isinstance(failure, Wrong))
 
 
+def _results_of(example: Call) -> list[Any]:
+    try:
+        return values(example.run())
+    except Exception as error:
+        if isinstance(error, CannotRun) or is_device_fault(error) or not is_operators(error):
+            raise
+        raise CannotRun(f"the example fails: {headline(error)}") from error
+
+
 def _failure(
     argument: _Argument, example: Call, expected: list[Any], dims: Dims, flipped: Dims
 ) -> Wrong | CannotRun | None:
     mutated = example.with_argument(argument.slot, flipped)
-    script = partial(_script, example, argument.slot, dims, flipped)
+    given, other = Experiment(example), Experiment(mutated)
     try:
         screen(argument.call, mutated)
-        differs = difference(values(mutated.run()), expected)
+        differs = difference(values(other.run()), expected)
     except Refused:
         return CannotRun("the CPU rejects a dim with the other sign")
     except Exception as error:
@@ -165,20 +167,12 @@ def _failure(
             words = f"it takes {literal(dims)} as a dim but rejects {literal(flipped)}"
             return CannotRun(f"{words} with {headline(error)}")
         detail = f"works with {literal(dims)} as the dim, but here fails with {headline(error)}"
-        return Wrong("a dim works with one sign only", detail, script(), Kind.ERROR_ON_VALID)
+        return Wrong("a dim works with one sign only", detail, script(other), Kind.ERROR_ON_VALID)
     if not differs:
         return None
-    require_more_than_rounding(example, example.run, expected, differs)
+    require_stable_if_small(given, expected, differs)
     return Wrong(
         f"the {'gradient' if example.backward else 'result'} depends on the sign of a dim",
         f"gives {differs.words}, which it gives when the same dim is written as {literal(dims)}",
-        script(differs),
+        script(expected=given, actual=other, check=differs.assertion),
     )
-
-
-def _script(
-    example: Call, slot: Slot, dims: Dims, flipped: Dims, found: Difference | None = None
-) -> str:
-    run = example.with_argument(slot, Name("dim")).function_lines("def run(dim):")
-    calls = f"run({literal(flipped)})", f"run({literal(dims)})"
-    return example.script([*run, "", found.check_line(*calls) if found else calls[0]])

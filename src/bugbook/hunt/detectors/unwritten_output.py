@@ -2,40 +2,49 @@
 
 import ctypes
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from bugbook.drygpu import counters
 from bugbook.hunt.cases import DRY
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import (
-    CannotRun,
-    Case,
-    DoesNotApply,
-    Wrong,
-    device_at,
-    may_hold_indices,
-    require_example,
-    runs,
-    screen,
-)
-from bugbook.hunt.cases.comparing import (
-    Difference,
-    difference,
-    values,
-)
+from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Wrong, device_at
+from bugbook.hunt.cases.comparing import difference, values
+from bugbook.hunt.cases.experiments import Experiment, script
+from bugbook.hunt.cases.guards import may_hold_indices, require_example, runs, screen
+from bugbook.hunt.cases.passes import Op, Pass
 
 # A sweep's dry GPUs have no values, but a write that never happens shows there.
 TRAITS = {"also_on_dry_gpus": True}
 MARKS = (0x00, 0xFF)  # read as 0, and as NaN or -1
-_M_PERTURB = -6
 _MARKED_GPU_BYTES = 2**18
 
 Dims = frozenset[tuple[int, int]]  # each a tensor's index and one of its dims
+
+
+def with_marked_memory(op: Op, inputs: list[Tensor], run: Pass, mark: int) -> list[Any]:
+    """Run a pass while glibc's malloc fills all new memory with the byte `mark`."""
+    libc, m_perturb = ctypes.CDLL(None), -6
+    libc.mallopt(m_perturb, 0x100 | mark ^ 0xFF)  # it fills with the complement, and 0 means off
+    try:
+        return run(op, inputs)
+    finally:
+        libc.mallopt(m_perturb, 0)
+
+
+def with_marked_gpu_memory(
+    op: Op, inputs: list[Tensor], run: Pass, mark: int, sizes: Sequence[int]
+) -> list[Any]:
+    """Run a pass once the caching allocator's free blocks are full of the byte `mark`."""
+    torch.cuda.empty_cache()
+    used = [torch.full((size,), mark, dtype=torch.uint8).to(inputs[0].device) for size in sizes]
+    del used  # the allocator hands these out again, mark and all
+    return [x.detach().cpu() if torch.is_tensor(x) else x for x in run(op, inputs)]
 
 
 def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
@@ -51,7 +60,7 @@ def cases(call: Call, place: str, memory_bytes: int) -> Iterator[Case]:
 
 
 def _dims_to_empty(call: Call) -> list[Dims]:
-    """None; then each dim with those that probably must match it; then each dim alone."""
+    """The sets of dims to try: none, each with those that may have to match it, and each alone."""
     shapes = [call.tensors[index].shape for index in call.operands]
     every = [(t, d) for t, shape in enumerate(shapes) for d, size in enumerate(shape) if size]
     linked: list[Dims] = []
@@ -78,7 +87,7 @@ def _emptied(call: Call, dims: Dims) -> Call:
 
 
 def _is_valid(example: Call, mutated: Call, dims: Dims) -> bool:
-    """A GPU gets only what the CPU took. When the CPU itself crashed, this is a cautious guess."""
+    """Whether the input is valid. For a GPU the CPU has taken it; otherwise this is a guess."""
     if not dims or (mutated.device != "cpu" and runs(example)):
         return True
     sizes = {example.tensors[index].size(dim) for index, dim in dims}
@@ -87,7 +96,7 @@ def _is_valid(example: Call, mutated: Call, dims: Dims) -> bool:
         if may_hold_indices(tensor) or (len(operands) > 1 and sizes & set(tensor.shape)):
             return False  # it may point into an emptied dim, or have had to match one
     try:
-        mutated.on("meta").with_backward(False).run()
+        mutated.on("meta").forward.run()
     except Exception as error:
         # An operator with no shape rules for the meta device has not called the input invalid.
         return isinstance(error, NotImplementedError) or "meta" in str(error).lower()
@@ -112,77 +121,39 @@ def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
         raise Wrong(
             f"{what} holds uninitialised memory",
             f"gives {differs.words} when newly allocated memory holds garbage instead of zeros",
-            _script(mutated, differs),
+            script(
+                expected=_marked(mutated, MARKS[0]),
+                actual=_marked(mutated, MARKS[1]),
+                check=differs.assertion,
+            ),
         )
 
 
+def _marked(call: Call, mark: int) -> Experiment:
+    if call.device == "cpu":
+        return Experiment(call, with_marked_memory, run=call.own_pass, mark=mark)
+    sizes = _blocks_to_mark(call)
+    return Experiment(call, with_marked_gpu_memory, run=call.own_pass, mark=mark, sizes=sizes)
+
+
 def _run_marked(call: Call, mark: int) -> list[Any]:
-    if call.device != "cpu":
-        if torch.cuda.memory_allocated(call.device):
-            gc.collect()  # a tensor that an old traceback holds would split the block to be marked
-        torch.cuda.empty_cache()
-        sizes = _blocks_to_mark(call)
-        blocks = [torch.full((size,), mark, dtype=torch.uint8).to(call.device) for size in sizes]
-        del blocks  # back to the caching allocator, which hands them out again
-        return values(call.run())
-    _libc().mallopt(_M_PERTURB, _perturbation(mark))
-    try:
-        return values(call.run())
-    finally:
-        _libc().mallopt(_M_PERTURB, 0)
-
-
-def _perturbation(mark: int) -> int:
-    """glibc fills with the complement of the low byte. The high bit keeps it from being 0: off."""
-    return 0x100 | (mark ^ 0xFF)
+    if call.device != "cpu" and torch.cuda.memory_allocated(call.device):
+        gc.collect()  # a tensor that an old traceback holds would split the block to be marked
+    return values(_marked(call, mark).run())
 
 
 def _blocks_to_mark(call: Call) -> list[int]:
     size = 8 * sum(tensor.nbytes for tensor in call.tensors)
+    if size < _MARKED_GPU_BYTES:
+        return [_MARKED_GPU_BYTES]
     # The allocator serves requests of up to 1 MiB from one pool, and larger ones from another.
-    return [_MARKED_GPU_BYTES] if size < _MARKED_GPU_BYTES else [2**20, 2**20, size + 2**20]
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+    # The small blocks fill what the inputs leave of their segment.
+    return [2**16] * 16 + [2**20, 2**20, size + 2**20]
 
 
 @cache
 def _marks_reach_tensors() -> bool:
-    if not hasattr(_libc(), "mallopt"):
+    if not hasattr(ctypes.CDLL(None), "mallopt"):
         return False
     empty = Call(torch.empty, (4096,), {"dtype": torch.uint8}, "torch.empty")
     return all(bool((_run_marked(empty, mark)[0] == mark).all()) for mark in MARKS)
-
-
-def _script(call: Call, found: Difference) -> str:
-    if call.device == "cpu":
-        imports = ["ctypes"]
-        marking = [
-            "# glibc's malloc now fills all new memory with the byte `mark` (M_PERTURB).",
-            f"ctypes.CDLL(None).mallopt({_M_PERTURB}, 0x100 | mark ^ 0xFF)",
-        ]
-        result = "run({})"
-    else:
-        imports = []
-        block = f'torch.full((size,), mark, dtype=torch.uint8).to("{call.device}")'
-        marking = [
-            "torch.cuda.empty_cache()",
-            f"used = [{block} for size in {_blocks_to_mark(call)}]",
-            "del used  # the caching allocator hands these out again, mark and all",
-        ]
-        result = "torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, run({}))"
-    both = [f"zeros = {result.format('0x00')}", f"garbage = {result.format('0xFF')}"]
-    if call.device == "cpu":
-        undo = f"ctypes.CDLL(None).mallopt({_M_PERTURB}, 0)"
-        both = ["try:", *(f"    {line}" for line in both), "finally:", f"    {undo}"]
-    return call.script(
-        [
-            *call.function_lines("def run(mark):", marking),
-            "",
-            *both,
-            found.check_line("garbage", "zeros"),
-        ],
-        imports,
-    )

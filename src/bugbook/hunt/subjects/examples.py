@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from bugbook.core.errors import UsageError
 from bugbook.hunt.cases import CPU
-from bugbook.hunt.cases.calls import Call, map_leaves
+from bugbook.hunt.cases.calls import Call, is_leaf
 from bugbook.hunt.cases.copying import copy_to
 from bugbook.hunt.cases.literals import is_plain
 
@@ -44,9 +44,8 @@ def example_of(
         return example_of(
             function.func, function.args + args, {**function.keywords, **kwargs}, name
         )
-    others: list[Any] = []
-    map_leaves((args, dict(kwargs)), others.append)
-    others = [other for other in others if not isinstance(other, Tensor)]
+    leaves = tree_leaves((args, dict(kwargs)), is_leaf=is_leaf)
+    others = [other for other in leaves if not isinstance(other, Tensor)]
     if (module := _module_of(function)) is None:
         call = Call(function, args, kwargs, GIVEN)
         others.append(function)
@@ -95,7 +94,7 @@ def _holds_tensors(values: list[Any]) -> bool:
 
 
 def _parts(value: Any) -> Iterator[Any]:
-    """What its caller gave it. A named function's global tensor is a part of its own code."""
+    """The values that it holds. A named function's global tensors count as its own code."""
     if isinstance(value, functools.partial):
         yield from (value.func, value.args, value.keywords)
     elif inspect.ismethod(value):

@@ -2,9 +2,7 @@
 
 import copyreg
 import re
-import textwrap
 import warnings
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -64,10 +62,3 @@ def _settings(module: nn.Module) -> object:
     shapes = [(name, t.shape) for name, t in (*module.named_parameters(), *module.named_buffers())]
     of_weights = ("_parameters", "_buffers", "_flat_weights", "_flat_weight_refs")
     return shapes, {k: v for k, v in attributes_of(module).items() if k not in of_weights}
-
-
-def bracketed(opening: str, items: Sequence[str], closing: str) -> str:
-    """On one line if that is short, or else with a line for each item."""
-    if len(line := f"{opening}{', '.join(items)}{closing}") <= 80 and "\n" not in line:
-        return line
-    return "\n".join([opening, *(textwrap.indent(f"{item},", "    ") for item in items), closing])

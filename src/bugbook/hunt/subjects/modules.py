@@ -7,8 +7,9 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import CannotRun, runs
+from bugbook.hunt.cases.case import CannotRun
 from bugbook.hunt.cases.errors import headline
+from bugbook.hunt.cases.guards import runs
 from bugbook.hunt.cases.literals import NoSource, literal
 from bugbook.hunt.subjects import samples
 

@@ -9,14 +9,13 @@ from typing import Any
 import torch
 
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import CannotRun, runs
-from bugbook.hunt.cases.comparing import (
-    difference,
-    values,
-)
+from bugbook.hunt.cases.case import CannotRun
+from bugbook.hunt.cases.comparing import difference, values
 from bugbook.hunt.cases.errors import headline
+from bugbook.hunt.cases.guards import runs
 from bugbook.hunt.subjects import samples
 
+_LOOKED_UP = "op_from_db"  # in a script, an operator that has no public name
 _KEPT = 10
 _KEPT_IF_ELEMENTWISE = 3  # one iterator handles the shapes for all of those
 _NOT_ON_CPU = "the CPU takes none of its samples, and only what the CPU took goes to a GPU"
@@ -39,7 +38,7 @@ def calls(op: Any) -> list[Call]:
         read = list(islice(op.sample_inputs_func(op, "cpu", dtype, False), samples.MOST_READ))
     except Exception as error:
         raise CannotRun(f"its samples cannot be made: {headline(error)}") from error
-    made = [Call(op.op, (s.input, *s.args), dict(s.kwargs), "op") for s in read]
+    made = [Call(op.op, (s.input, *s.args), dict(s.kwargs), _LOOKED_UP) for s in read]
     chosen = samples.choose(made, _KEPT_IF_ELEMENTWISE if "Ufunc" in type(op).__name__ else _KEPT)
     if not (chosen := list(filter(runs, chosen))):
         raise CannotRun(_NOT_ON_CPU)
@@ -49,7 +48,7 @@ def calls(op: Any) -> list[Call]:
 
 
 def _with_defaults(call: Call) -> list[Call]:
-    """With its tensors alone, as most people call it."""
+    """The call with its tensors alone, as most people write it, if that works."""
     args = tuple(takewhile(torch.is_tensor, call.args))
     if not args or (len(args) == len(call.args) and not call.kwargs):
         return []
@@ -65,7 +64,7 @@ def _in_place(op: Any, calls: list[Call]) -> list[Call]:
 
 
 def _in_public_form(op: Any, calls: list[Call]) -> list[Call]:
-    """OpInfo wraps many operators in lambdas. Prefer the public function, if it does the same."""
+    """Call the public function in place of OpInfo's wrapper, if it does the same."""
     name = op.name.removeprefix("torch.")
     # Some wrappers only swap two arguments, to put first the one that has a gradient.
     paths = (name, f"Tensor.{name}", f"Tensor.{name}_", f"ops.aten.{name}")
@@ -73,11 +72,11 @@ def _in_public_form(op: Any, calls: list[Call]) -> list[Call]:
         with suppress(Exception):
             function = operator.attrgetter(path)(torch)
             public = [
-                Call(
-                    function,
-                    (*c.args[1::-1], *c.args[2:]) if swap else c.args,
-                    c.kwargs,
-                    f"torch.{path}",
+                replace(
+                    c,
+                    function=function,
+                    args=(*c.args[1::-1], *c.args[2:]) if swap else c.args,
+                    expression=f"torch.{path}",
                 )
                 for c in calls
             ]
@@ -85,7 +84,7 @@ def _in_public_form(op: Any, calls: list[Call]) -> list[Call]:
                 return public
     lookup = (
         "from torch.testing._internal.common_methods_invocations import op_db\n\n"
-        f"op = next(o.op for o in op_db if (o.name, o.variant_test_name) == "
+        f"{_LOOKED_UP} = next(o.op for o in op_db if (o.name, o.variant_test_name) == "
         f"{(op.name, op.variant_test_name)!r})"
     )
     return [replace(call, definitions=lookup) for call in calls]

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from bugbook.hunt.cases.calls import Call
-from bugbook.hunt.cases.case import CannotRun, runs
+from bugbook.hunt.cases.case import CannotRun
+from bugbook.hunt.cases.guards import runs
 
 _STEPS = """\
 def two_steps_(param, grad, **options):

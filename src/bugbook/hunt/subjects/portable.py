@@ -21,12 +21,19 @@ import torch
 from torch._library.custom_ops import OPDEFS, CustomOpDef
 from torch.nn.utils import parametrize
 
-from bugbook.hunt.cases.literals import MOST_EXACT, NoSource, has_literal, literal, tensor_literal
+from bugbook.hunt.cases.literals import (
+    MOST_EXACT,
+    NoSource,
+    bracketed,
+    has_literal,
+    literal,
+    tensor_literal,
+)
+from bugbook.hunt.cases.names import names_read
 from bugbook.hunt.subjects.instances import (
     PARAMETRIZE,
     RESTORE,
     attributes_of,
-    bracketed,
     constructor_of,
 )
 from bugbook.hunt.subjects.sources import (
@@ -34,7 +41,6 @@ from bugbook.hunt.subjects.sources import (
     defaults_by_name,
     function_source,
     innermost,
-    names_read,
     scope_of,
 )
 
@@ -48,7 +54,7 @@ class _Shared(Exception):
 
 
 def written(write: Callable[["Writer"], Result]) -> Result:
-    """What `write` makes with a new writer. It may be called several times."""
+    """Call `write` with a new writer, again if need be, until shared objects all have names."""
 
     def attempt(copy_loose_modules: bool) -> Result:
         shared: set[int] = set()
@@ -72,7 +78,11 @@ def write_out(function: Any) -> tuple[str, str]:
 
 
 class Writer:
-    """Packages are imported. Code from a notebook or script is copied; a lone module's may be."""
+    """Writes values as expressions, and collects the definitions that those need.
+
+    Packages are imported. Code from a notebook or script is copied, and so is a single-file
+    module's if `copy_loose_modules` is set.
+    """
 
     def __init__(self, copy_loose_modules: bool, shared: set[int]) -> None:
         self._copy_loose_modules = copy_loose_modules
@@ -141,7 +151,8 @@ class Writer:
         if type(value) in (list, dict):
             return source
         if type(value) is tuple:
-            return f"({source[1:-1]}{',' * (len(value) == 1 and len(source.splitlines()) == 1)})"
+            comma = "," if len(value) == 1 and "\n" not in source else ""
+            return f"({source[1:-1]}{comma})"
         if type(value) is collections.OrderedDict:
             return f"{self.expression(type(value))}({source})"
         return f"{type(value).__name__}({source})"
@@ -173,7 +184,7 @@ class Writer:
         if not isinstance(tensor, torch.nn.Parameter):
             return source
         frozen = not tensor.requires_grad and id(tensor) not in self._blank
-        return f"torch.nn.Parameter({source}{', requires_grad=False' * frozen})"
+        return f"torch.nn.Parameter({source}{', requires_grad=False' if frozen else ''})"
 
     def _object(self, value: Any) -> str:
         if isinstance(value, torch.nn.Module) and (source := constructor_of(value)):
@@ -262,7 +273,9 @@ class Writer:
                 self._import_submodules(needed, source)
         for path in re.findall(r"torch\.ops\.(\w+\.\w+)", source):
             self._define_operator(path)
-        self._statements.append(source + (f"\n\n\n{name} = {own_name}" * (name != own_name)))
+        self._statements.append(source)
+        if name != own_name:
+            self._statements.append(f"{name} = {own_name}")
 
     def _import_submodules(self, name: str, source: str) -> None:
         """`import a.b` binds only `a`."""

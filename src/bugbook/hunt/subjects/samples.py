@@ -8,9 +8,8 @@ from itertools import islice
 import numpy
 import torch
 
-from bugbook.hunt.cases.calls import Call, map_tensors
+from bugbook.hunt.cases.calls import Call, map_leaves
 from bugbook.hunt.cases.case import CannotRun
-from bugbook.hunt.cases.evaluation import arguments_of
 from bugbook.hunt.cases.literals import NoSource, is_plain
 from bugbook.hunt.cases.modules import STATE
 from bugbook.hunt.subjects.false_alarms import WAIVERS
@@ -26,7 +25,7 @@ def seed() -> None:
 
 
 def choose(calls: list[Call], count: int, settings: Settings = lambda call: set()) -> list[Call]:
-    """Some detectors take only the first few, so the most telling come first."""
+    """Up to `count` calls, the most varied first, since some detectors take only a few."""
     usable = [
         call
         for call in calls
@@ -40,7 +39,7 @@ def choose(calls: list[Call], count: int, settings: Settings = lambda call: set(
 
 
 def _cost(call: Call) -> tuple[bool, bool, bool, int]:
-    """Empty tensors, scalars and dims of size 1 come last: they hide most faults."""
+    """Sorts small calls first. Empty tensors, scalars and size 1 hide faults, so come last."""
     sizes = [size for tensor in call.tensors for size in tensor.shape]
     return 0 in sizes, not sizes, 1 in sizes, sum(tensor.numel() for tensor in call.tensors)
 
@@ -74,15 +73,15 @@ def _rank(call: Call) -> int:
 
 
 def _options(call: Call) -> set[object]:
-    slots = map_tensors([item for item in arguments_of(call) if item[0] != STATE], _dtype_name)
+    slots = map_leaves([item for item in call.arguments if item[0] != STATE], _dtype_name)
     return {
         (slot, repr(value) if isinstance(value, str | bool | None) else type(value))
         for slot, value in slots
     }
 
 
-def _dtype_name(tensor: torch.Tensor) -> str:
-    return str(tensor.dtype)
+def _dtype_name(value: object) -> object:
+    return str(value.dtype) if isinstance(value, torch.Tensor) else value
 
 
 def _ranks(call: Call) -> set[object]:

@@ -1,12 +1,10 @@
-"""Find the source of a live function or class, and the names that it reads."""
+"""Find the source of a live function or class, and the values that it can see."""
 
 import ast
 import inspect
 import linecache
-import symtable
 import sys
 import textwrap
-from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
@@ -40,7 +38,7 @@ def scope_of(functions: list[FunctionType]) -> dict[str, Any]:
 
 
 def defaults_by_name(node: ast.FunctionDef | ast.Lambda, function: FunctionType) -> dict[str, Any]:
-    """A default such as `k=k` was fixed when the function was made, and k may have moved on."""
+    """The values of defaults such as `k=k`, since the outer k may have changed since."""
     written = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     pairs = zip(written, values, strict=False)
@@ -90,7 +88,7 @@ def _holds(node: Any, line: int, column: int | None = 0) -> bool:
 
 
 def class_source(cls: type) -> tuple[str, str, dict[str, Any]]:
-    """Found through its methods, because a class in a notebook does not know its own cell."""
+    """Its name, source and scope, from its methods: a notebook's class does not know its cell."""
     members = (innermost(getattr(member, "__func__", member)) for member in vars(cls).values())
     methods = [m for m in members if isinstance(m, FunctionType) and m.__module__ == cls.__module__]
     # A dataclass also has methods that were generated.
@@ -105,18 +103,3 @@ def class_source(cls: type) -> tuple[str, str, dict[str, Any]]:
         source = textwrap.dedent(inspect.getsource(cls))
         return cls.__name__, source, vars(sys.modules[cls.__module__])
     raise NoSource(f"the source of {cls.__name__} is not available")
-
-
-def names_read(source: str) -> Iterator[str]:
-    """The names that `source` takes from outside itself."""
-    try:
-        tables = [symtable.symtable(source, "<operator>", "exec")]
-    except SyntaxError as error:  # a nonlocal statement, say
-        raise NoSource(f"its source does not stand alone: {error.msg}") from error
-    for table in tables:
-        tables += table.get_children()
-        # In a class body, `f = staticmethod(f)` reads the outer f.
-        in_class = isinstance(table, symtable.Class)
-        for symbol in table.get_symbols():
-            if symbol.is_referenced() and (in_class or symbol.is_global()):
-                yield symbol.get_name()

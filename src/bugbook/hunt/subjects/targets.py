@@ -27,7 +27,7 @@ _SAMPLES_READ, _SAMPLES_KEPT = 50, 3
 
 
 def examples_in(targets: Sequence[str]) -> list[Example]:
-    """Each target is a file or a module, perhaps with `:NAME` for the list in it."""
+    """Read the targets. Each is a file or a module, perhaps with `:NAME` for the list in it."""
     sys.path.insert(0, str(Path.cwd()))  # as `python -m` has it
     examples: list[Example] = []
     owners: dict[str, object] = {}
@@ -50,7 +50,7 @@ def _use_a_dict(name: str) -> str:
 
 
 def _owner(function: Any) -> object:
-    """The same for all the examples of one operator, since a baseline knows it only by name."""
+    """What the examples of one operator share, to tell two operators of one name apart."""
     function = getattr(function, "__self__", None) or function
     return type(function) if isinstance(function, torch.nn.Module) else function
 

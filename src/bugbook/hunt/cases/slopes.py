@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from bugbook.hunt.cases.case import DoesNotApply
-from bugbook.hunt.cases.errors import operator_code
 
 AGREEMENT = 1e-3
 _STEPS = (1e-6, 1e-3)  # the second is for an operator that works in float32
@@ -33,14 +32,16 @@ class Mismatch:
 def wrong_slope(
     f: Callable[[Tensor], Tensor], x: Tensor, exact_zero_counts: bool
 ) -> Mismatch | None:
-    """One random direction tests all elements at once. Only a mismatch is narrowed down to one."""
+    """Find an element of `x` whose gradient is wrong, if there is one.
+
+    One random direction tests all elements at once. Only a mismatch is narrowed down to one.
+    """
     leaf = x.clone().requires_grad_()
     if not (value := f(leaf)).requires_grad:
         raise DoesNotApply("it has no derivative")
     if not value.abs() < _HUGE:
         raise NotSmooth
-    with operator_code():
-        value.backward()  # unlike autograd.grad, this meets the error of once_differentiable
+    value.backward()  # unlike autograd.grad, this meets the error of once_differentiable
     grad = torch.zeros_like(x) if leaf.grad is None else leaf.grad.to_dense()
     slopes = _Slopes(f, x, value.detach(), grad, exact_zero_counts)
     generator = torch.Generator().manual_seed(0)
