@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves
 
 from bugbook.hunt.cases.comparing import is_inexact
 from bugbook.hunt.cases.copying import copy_of, copy_to
@@ -24,13 +24,19 @@ _SEED = "torch.manual_seed(0)"
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
 
 
-def is_leaf(value: Any) -> bool:
-    """Only the containers that have a literal are opened, unlike a named tuple."""
-    return type(value) not in (list, tuple, dict)
-
-
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    return tree_map(change, value, is_leaf=is_leaf)
+    """Like pytree's `tree_map`, which is too slow for every run, and also opens named tuples."""
+    if type(value) in (list, tuple):
+        return type(value)([map_leaves(item, change) for item in value])
+    if type(value) is dict:
+        return {key: map_leaves(item, change) for key, item in value.items()}
+    return change(value)
+
+
+def leaves_of(value: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(value, leaves.append)
+    return leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +82,7 @@ class Call:
 
     @cached_property
     def tensors(self) -> list[Tensor]:
-        leaves = tree_leaves((self.args, dict(self.kwargs)), is_leaf=is_leaf)
+        leaves = leaves_of((self.args, dict(self.kwargs)))
         return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
     @property

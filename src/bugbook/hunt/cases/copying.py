@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -10,8 +11,13 @@ from torch import Tensor
 
 def is_ordinary(tensor: Tensor) -> bool:
     """Whether it is laid out as a new tensor of its shape would be."""
-    fresh = torch.empty(tensor.shape, device="meta").stride()
+    fresh = _fresh_strides(tensor.shape)
     return not tensor.numel() or (tensor.stride() == fresh and not tensor.storage_offset())
+
+
+@lru_cache(maxsize=256)
+def _fresh_strides(shape: torch.Size) -> tuple[int, ...]:
+    return torch.empty(shape, device="meta").stride()
 
 
 def memory_of(tensor: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 
 def parts_of(value: Any, inside: tuple[int, ...] = ()) -> list[Any]:
     """The tensors, numbers and strings in any container or object, and what cannot be opened."""
-    if isinstance(value, torch.Tensor | int | float | complex | str | bytes | None):
+    if value is None or isinstance(value, (torch.Tensor, int, float, complex, str, bytes)):
         return [value]
     if isinstance(value, type):
         return [value.__qualname__]

@@ -32,6 +32,7 @@ def with_marked_memory(op: Op, inputs: list[Tensor], run: Pass, mark: int) -> li
     libc, m_perturb = ctypes.CDLL(None), -6
     libc.mallopt(m_perturb, 0x100 | mark ^ 0xFF)  # it fills with the complement, and 0 means off
     try:
+        bytearray(2**16)  # makes malloc sort its free blocks; an unsorted one may go unmarked
         return run(op, inputs)
     finally:
         libc.mallopt(m_perturb, 0)

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from bugbook.core.errors import UsageError
 from bugbook.hunt.cases import CPU
-from bugbook.hunt.cases.calls import Call, is_leaf
+from bugbook.hunt.cases.calls import Call, leaves_of
 from bugbook.hunt.cases.copying import copy_to
 from bugbook.hunt.cases.literals import is_plain
 
@@ -44,8 +44,7 @@ def example_of(
         return example_of(
             function.func, function.args + args, {**function.keywords, **kwargs}, name
         )
-    leaves = tree_leaves((args, dict(kwargs)), is_leaf=is_leaf)
-    others = [other for other in leaves if not isinstance(other, Tensor)]
+    others = [leaf for leaf in leaves_of((args, dict(kwargs))) if not isinstance(leaf, Tensor)]
     if (module := _module_of(function)) is None:
         call = Call(function, args, kwargs, GIVEN)
         others.append(function)
