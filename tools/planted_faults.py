@@ -1,4 +1,4 @@
-"""Print the table in docs/checking.md: what opcheck, gradcheck and check make of planted faults."""
+"""Print the table of planted faults in docs/checking.md: python -m tools.planted_faults"""
 
 import ctypes
 

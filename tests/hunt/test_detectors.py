@@ -131,6 +131,10 @@ def on_current_gpu(x):
     return x.to(x.device.type)
 
 
+def widens_beside_a_cpu_scalar(x, y):
+    return x.double() if x.device != y.device and x.is_cuda else x
+
+
 def checks_its_arguments(x, y):
     assert x.device == y.device
     if x.shape != y.shape:
@@ -156,6 +160,23 @@ def test_wrong_device_sees_allocations_and_outputs_and_lets_a_refusal_pass():
         "needs_cublas": [],
     }
     assert {status for _, status, _, _ in results[-1]["endings"]} == {"could-not-run"}
+
+
+@needs_dry
+def test_the_scripts_of_the_gpu_detectors_fail_in_a_new_process():
+    examples = operators(
+        allocates=call(allocates_on_current_gpu, X),
+        returns=call(on_current_gpu, X),
+        widens=call(widens_beside_a_cpu_scalar, X, X),
+    )
+    tasks = plan.tasks_for(["wrong-device", "cpu-scalar"], "cpu", 2)
+    found = hunt(plan.Job(tasks, operators=examples, dry_gpus=2), workers=1)
+    assert found.unconfirmed == []
+    assert {(finding.op, finding.cause) for finding in found} == {
+        ("allocates", "memory is allocated on the current GPU, not the operands'"),
+        ("returns", "an output is on cuda:0"),
+        ("widens", "the result depends on where a scalar lives"),
+    }
 
 
 # The rest cannot crash, so it runs in this process.

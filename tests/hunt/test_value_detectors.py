@@ -1,10 +1,14 @@
 """The detectors that judge values and costs: each flags planted faults, and passes their twins."""
 
 import functools
+import re
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from expecttest import assert_expected_inline
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
@@ -25,7 +29,8 @@ X, IMAGES = randn(3, 4), randn(2, 4, 3, 3)
 def verdicts(detector, call, first_only=False):
     """How many cases held, and what was wrong in the others, by cause."""
     held, wrong = 0, {}
-    for case in DETECTORS[detector].cases(call, "cpu", 0):
+    cases = detector if callable(detector) else DETECTORS[detector].cases
+    for case in cases(call, "cpu", 0):
         try:
             case.probe()
             held += 1
@@ -430,6 +435,60 @@ def test_compile_says_after_which_change_a_backend_goes_wrong(change, cause, mon
             exec(found.script, {"planted": scaled})
 
 
+def test_a_script_is_the_call_and_the_source_of_its_experiment():
+    _, wrong = verdicts("strides", call_of(forgets_offset, torch.ones(2)), first_only=True)
+    (found,) = wrong.values()
+    assert_expected_inline(
+        found.script,
+        """\
+import torch
+
+
+def op(arg0):
+    torch.manual_seed(0)
+    return [planted(arg0), arg0]
+
+
+def make_inputs():
+    arg0 = torch.tensor([1.0, 1.0])
+    return [arg0]
+
+
+def forward_pass(op, inputs):
+    return op(*inputs)
+
+
+def changed(tensors, change, at):
+    return [change(x) if index in at else x for index, x in enumerate(tensors)]
+
+
+def with_layout(op, inputs, run, at, layout):
+    \"\"\"Run a pass, with another layout for the inputs at some indexes.\"\"\"
+    return run(lambda *tensors: op(*changed(tensors, layout, at)), inputs)
+
+
+expected = with_layout(op, make_inputs(), run=forward_pass, at=[0], layout=lambda x: x.clone(memory_format=torch.contiguous_format))
+actual = with_layout(op, make_inputs(), run=forward_pass, at=[0], layout=lambda x: torch.stack([torch.zeros_like(x), x])[1])
+torch.testing.assert_close(actual[0], expected[0], rtol=0.001, atol=0.002, equal_nan=True)
+""",
+    )  # noqa: E501
+
+
+def test_the_detector_in_the_docs_finds_its_fault(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/hunting.md").read_text(encoding="utf-8")
+    (path := tmp_path / "inference.py").write_text(re.findall(r"(?s)```python\n(.*?)```", page)[0])
+    cases = runpy.run_path(path)["cases"]
+
+    def faulty(x):
+        return x + torch.is_inference_mode_enabled()
+
+    (found,) = verdicts(cases, call_of(faulty, X))[1].values()
+    with pytest.raises(AssertionError, match="not close"):
+        exec(found.script, {"planted": faulty})
+    exec(found.script, {"planted": torch.sin})
+    assert verdicts(cases, call_of(torch.sin, X)) == (1, {})
+
+
 class Crash(BaseException):
     pass
 
@@ -439,6 +498,9 @@ class Crash(BaseException):
     [
         ("low-precision", lambda x: x.dtype == torch.float64 and len(x) > 48),
         ("growth", lambda x: len(x) == 24),
+        ("strides", lambda x: x.storage_offset()),
+        ("mutation", lambda x: x.dtype == torch.float64),
+        ("gradient", lambda x: (x == 0).any()),
     ],
 )
 def test_the_script_of_a_crash_reaches_it_as_the_probe_did(detector, crashes):

@@ -199,6 +199,8 @@ class Call:
         return self._apply(tensors)[0]
 
     def _apply(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]]:
+        supply, result = iter(tensors), None
+
         def argument(leaf: Any) -> Any:
             return next(supply) if isinstance(leaf, Tensor) else copy_of(Spelled.unwrap(leaf))
 
@@ -206,7 +208,6 @@ class Call:
             nonlocal result
             return (result := self.function(*args, **kwargs))
 
-        supply, result = iter(tensors), None
         args, kwargs = map_leaves((self.args, dict(self.kwargs)), argument)
         torch.default_generator.manual_seed(0)
         if self.device.startswith("cuda"):

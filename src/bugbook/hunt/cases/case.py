@@ -41,6 +41,8 @@ class Wrong(Exception):
 
 @dataclass(frozen=True)
 class Case:
+    """One changed call, and how to judge it."""
+
     call: Call  # after the change
     probe: Callable[[], None]  # returns when all is well; the operator's errors pass through
     valid: Callable[[], bool] = lambda: True  # asked after a crash, to rank it

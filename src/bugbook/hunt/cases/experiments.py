@@ -31,7 +31,8 @@ def script(*earlier: Experiment, check: str = "", **named: Experiment) -> str:
     """A script that runs the experiments in order, and then `check`, which reads those named."""
     steps = [*(("", step) for step in earlier), *((f"{k} = ", step) for k, step in named.items())]
     ops, makers = _Definitions("op"), _Definitions("make_inputs")
-    functions, lines, n = [], [], None
+    functions: list[Callable[..., Any]] = []
+    lines, n = [], None
     for target, step in steps:
         if step.call.n not in (None, n):
             lines.append(f"n = {(n := step.call.n)}")

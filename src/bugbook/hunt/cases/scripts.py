@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
@@ -52,7 +51,7 @@ def _without_annotations(source: str) -> str:
                 part.annotation = None
         header = f"{' ' * node.col_offset}def {node.name}({ast.unparse(node.args)}):"
         lines[node.lineno - 1 : node.returns.end_lineno if node.returns else node.lineno] = [header]
-    return re.sub(r"  # (noqa|type): .*", "", "\n".join(lines))
+    return "\n".join(lines)
 
 
 def define(name: str, parameters: Sequence[str], lines: Sequence[str]) -> str:

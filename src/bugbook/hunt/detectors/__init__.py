@@ -1,7 +1,10 @@
-"""The detectors, a file each. One turns a valid call into cases, and knows no operator by name.
+"""The detectors, one to a file. docs/hunting.md shows how to add one.
 
-Its module has `cases(call, place, memory_bytes)`, which runs nothing until a case is probed, and
-`TRAITS`, a literal dict of any of `Detector`'s other fields.
+A detector's module has:
+- its experiments: plain functions of `op` and `inputs`, whose source the scripts repeat;
+- `cases(call, place, memory_bytes)`, which yields changed calls and runs nothing yet;
+- a probe for each case, which runs the experiments and raises `Wrong` if it sees a fault;
+- optionally `TRAITS`, a literal dict of any of `Detector`'s other fields.
 """
 
 import ast
@@ -26,7 +29,7 @@ class Detector:
 
 
 def _read(path: Path) -> Detector:
-    """Without importing it, because the process that plans a hunt has no use for torch."""
+    """Read a detector's traits without importing it, so that planning a hunt needs no torch."""
     statements = ast.parse(path.read_bytes()).body
     traits = (
         ast.literal_eval(statement.value)

@@ -53,7 +53,7 @@ def two_slopes(
     f: Scalar,
     index: int,
     element: int,
-    step: complex,
+    step: Any,  # a float, or a complex number for a complex input
     units: Sequence[float] = (),
 ) -> tuple[float, float]:
     """The slope of f for one element of one input: by autograd, and by finite differences."""

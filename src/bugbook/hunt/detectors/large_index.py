@@ -223,4 +223,5 @@ def _disagreement(growth: _Growth, length: int, device: str, rule: Rule) -> Diff
     short_sum = isinstance(rule, str) and length <= PERIOD * PIECES
     share = OTHER_ORDER if short_sum else OTHER_ARITHMETIC
     pairs = growth.experiment(length, device, rule).run()
-    return next(filter(None, (difference(*pair, share) for pair in pairs)), None)
+    found = (difference(actual, expected, share) for actual, expected in pairs)
+    return next(filter(None, found), None)

@@ -8,6 +8,8 @@ from bugbook.hunt.cases.calls import Call
 
 @dataclass(frozen=True)
 class Subject:
+    """An operator, module or optimizer, with the example calls that detectors start from."""
+
     name: str
     label: str  # the name, with its variant
     calls: Callable[[], Sequence[Call]]
