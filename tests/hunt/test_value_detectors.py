@@ -470,8 +470,8 @@ def with_layout(op, inputs, run, at, layout):
 expected = with_layout(op, make_inputs(), run=forward_pass, at=[0], layout=lambda x: x.clone(memory_format=torch.contiguous_format))
 actual = with_layout(op, make_inputs(), run=forward_pass, at=[0], layout=lambda x: torch.stack([torch.zeros_like(x), x])[1])
 torch.testing.assert_close(actual[0], expected[0], rtol=0.001, atol=0.002, equal_nan=True)
-""",
-    )  # noqa: E501
+""",  # noqa: E501
+    )
 
 
 def test_the_detector_in_the_docs_finds_its_fault(tmp_path):
