@@ -1,5 +1,6 @@
 """The bytes that a pass allocates grow no faster than those of its inputs and outputs."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -26,7 +27,6 @@ from bugbook.hunt.cases.resizing import (
     resizing_count,
     resizing_from,
 )
-from bugbook.measure.operators import profiled
 
 TRAITS = {"examples": 3}
 # Twice the length doubles the excess of a quadratic cost. A logarithm adds far less.
@@ -40,8 +40,13 @@ _Way = Callable[[Call], Resizing]
 
 
 def bytes_allocated(work: Callable[[], object]) -> int:
-    """Those that are freed again count too."""
-    return sum(max(event.nbytes(), 0) for event in profiled(work, profile_memory=True))
+    """The bytes that torch allocates for the work, with those that it frees again."""
+    with (
+        torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile,
+        torch.autograd.set_multithreading_enabled(False),  # it misses events on a GPU's thread
+    ):
+        work()
+    return sum(max(event.nbytes(), 0) for event in profile.kineto_results.events())
 
 
 def forward_bytes(op: Op, inputs: list[Tensor]) -> int:
@@ -135,6 +140,8 @@ def _resizing(call: Call, way: _Way) -> Resizing:
 
 
 def _probe(call: Call, way: _Way) -> None:
+    # Not in the experiment: a script that sets a variable needs a process of its own to confirm.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     resizing = _resizing(call, way)
     forward = replace(resizing, call=call.forward)
     # Twice the steps may take twice the work, unless the forward pass does without.
