@@ -1,6 +1,8 @@
 """Print the table of planted faults in docs/checking.md: python -m tools.planted_faults"""
 
 import ctypes
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -77,20 +79,20 @@ def running_sums(x: Tensor) -> Tensor:
     return x.cumsum(-1)
 
 
-def running_sums_backward(ctx, g):
+def running_sums_backward(ctx: Any, g: Tensor) -> Any:
     return g @ g.new_ones(g.size(-1), g.size(-1)).tril()
 
 
-def variance_backward(ctx, g):
+def variance_backward(ctx: Any, g: Tensor) -> Any:
     return 2 * g * (ctx.last - ctx.last.mean()) / ctx.last.numel()
 
 
-def register(op, fake, backward):
+def register(op: Any, fake: Callable[..., Any], backward: Callable[..., Any]) -> None:
     op.register_fake(fake)
     op.register_autograd(backward, setup_context=remember)
 
 
-def remember(ctx, inputs, output):
+def remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.shape, ctx.last = inputs[0].shape, inputs[-1]
 
 
@@ -107,7 +109,7 @@ register(triple, lambda x: x.clone(), lambda ctx, g: 2 * g)
 register(negate, lambda x: x.sum(), lambda ctx, g: -g)
 
 
-def verdict(checker, op, args):
+def verdict(checker: Callable[..., Any], op: Any, args: tuple[Any, ...]) -> str:
     try:
         checker(op, args)
     except Exception:
@@ -115,7 +117,7 @@ def verdict(checker, op, args):
     return "passed"
 
 
-def main():
+def main() -> None:
     torch.manual_seed(0)
     x, y = (torch.randn(2, 3, dtype=torch.float64, requires_grad=True) for _ in range(2))
     print("| Operator | `opcheck` | `gradcheck` | `check` |\n|---|---|---|---|")

@@ -159,7 +159,7 @@ def test_wrong_device_sees_allocations_and_outputs_and_lets_a_refusal_pass():
         "refuses": [],
         "needs_cublas": [],
     }
-    assert {status for _, status, _, _ in results[-1]["endings"]} == {"could-not-run"}
+    assert {status for its in results[-1].endings.values() for status in its} == {"could-not-run"}
 
 
 @needs_dry
