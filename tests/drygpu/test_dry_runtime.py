@@ -15,7 +15,7 @@ from bugbook.catalog.records import Repro, Symptom
 from bugbook.core.errors import UsageError
 from bugbook.drygpu import runtime
 from bugbook.drygpu.record import read_record, readable_kernel
-from bugbook.verdict.dry_rules import reconsider
+from bugbook.verdict import dry_rules
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
 from bugbook.verdict.runner import Runner
 
@@ -183,7 +183,7 @@ EXPECTS_A_FAULT = "try: synchronize()\nexcept E: pass\nelse: assert 0"
 def test_a_verdict_stands_only_on_what_the_stand_in_can_show(outcome, notes, source, verdict):
     log = "".join(f"{kind}\t0\t0\t0 0 0\t0 0 0\t\n" for kind in notes.split())
     record, checked = read_record(log + "launch\t0\t"), "assert" in source
-    assert reconsider(outcome, record, Repro(source), checked=checked).verdict == verdict
+    assert dry_rules.apply(outcome, record, Repro(source), checked=checked).verdict == verdict
 
 
 @needs_compiler

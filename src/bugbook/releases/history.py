@@ -18,7 +18,7 @@ from bugbook.releases.inputs import Inputs
 from bugbook.releases.result import INSTALLED, Result
 from bugbook.releases.summary import Summary, summarise
 from bugbook.releases.versions import order, release_of
-from bugbook.verdict.judge import beside_each_other
+from bugbook.verdict.judge import compare_builds
 from bugbook.verdict.outcome import Verdict
 from bugbook.verdict.reasons import ENDED_UNDECIDED, Reason
 from bugbook.verdict.script import Script
@@ -192,7 +192,7 @@ def _rejudged(history: ScriptHistory, source: str) -> ScriptHistory:
         else result
         for result in history.results
     ]
-    return replace(history, results=tuple(beside_each_other(results)))
+    return replace(history, results=tuple(compare_builds(results)))
 
 
 def _prepare(table: stored.Table) -> stored.Table:

@@ -22,7 +22,7 @@ from bugbook.releases import cache, environments, index, versions
 from bugbook.releases.job import Build, MatrixJob, run_job
 from bugbook.releases.result import Result, combine
 from bugbook.verdict.interpreter import find_python
-from bugbook.verdict.judge import beside_each_other
+from bugbook.verdict.judge import compare_builds
 from bugbook.verdict.runner import Runner
 
 MAX_RUNS = 1000
@@ -94,7 +94,7 @@ def run_matrix(
                 cells[key] = combine([cells[key], result]) if key in cells else result
             progress.update(len(results))
     rows = ([cells[number, build] for build in builds] for number in range(len(targets)))
-    return [beside_each_other(row) for row in rows]
+    return [compare_builds(row) for row in rows]
 
 
 def plan(

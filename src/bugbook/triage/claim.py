@@ -12,6 +12,7 @@ from bugbook.triage import passages, quotes, signature, syntax
 from bugbook.triage.cell import TYPOGRAPHY
 from bugbook.triage.passages import Passage
 from bugbook.verdict import obstacles
+from bugbook.verdict.reasons import Errors
 from bugbook.verdict.script import Script
 
 
@@ -56,7 +57,7 @@ _NO_ERROR = re.compile(
     r"(rais|throw|error|reject)|\bno (error|exception) (is|was)|silently (accept|succe|pass|ignor)"
     r"|\bun-?comment"
 )
-_SET_UP = obstacles.NO_DEVICE | obstacles.OF_THE_MACHINE | obstacles.OF_THE_SET_UP
+_SET_UP = Errors.NO_DEVICE | Errors.MACHINE | Errors.SET_UP
 _MAX_ERRORS = 5
 _ERRORS = (Symptom.ASSERTION, Symptom.EXCEPTION)
 

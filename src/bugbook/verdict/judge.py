@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 from bugbook.catalog.records import ANY_BUT_A_HANG, WRONG_VALUE, Repro, Signature, Symptom
 from bugbook.drygpu.record import Record
 from bugbook.process.limits import Finished, Limit, Limits, describe_exit
-from bugbook.verdict import obstacles, printed
-from bugbook.verdict.dry_rules import reconsider
+from bugbook.verdict import dry_rules, obstacles, printed
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
-from bugbook.verdict.reasons import Reason
+from bugbook.verdict.reasons import Errors, Reason
 from bugbook.verdict.script import Script
 
 Facts = Mapping[str, Any]
@@ -24,10 +23,12 @@ _LIMIT_REASONS = {
     "processes": Reason.PROCESS_LIMIT,
 }
 _PASSED = Outcome(Verdict.ABSENT, Evidence.REAL)
-_WEIGHT = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.CANNOT_RUN)
-_OF_THE_SCRIPT = (Reason.UNCLAIMED, Reason.CAUGHT, Reason.CHECKS_NOTHING, Reason.OUTPUT_UNCLEAR)
+# Of several failures in one run, the one that comes first here decides.
+_PRECEDENCE = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.CANNOT_RUN)
+# These blame the script, so an obstacle that it hid is the better reason.
+_BLAME_THE_SCRIPT = (Reason.UNCLAIMED, Reason.CAUGHT, Reason.CHECKS_NOTHING, Reason.OUTPUT_UNCLEAR)
 _GPUS = {"cuda", "accelerator"}
-# No fault of a program's own ends in these: a person, a scheduler or a quota sent them.
+# A person, a scheduler or a quota sends these signals. A crash never does.
 _FROM_OUTSIDE = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGXFSZ")
 # torch.multiprocessing tells of a worker's end in the message of an exception of its own.
 _WORKER_RAISED = "terminated with the following error:"
@@ -45,7 +46,7 @@ _SOURCE_PLACE = re.compile(
 
 @dataclass(frozen=True)
 class Run:
-    """All that was seen of one run."""
+    """Everything that was observed of one run."""
 
     finished: Finished
     report: Facts  # by child.py: empty if it never got as far as the script
@@ -58,12 +59,12 @@ class Run:
 
 
 def judge(run: Run, limits: Limits, repro: Repro) -> Outcome:
-    """The verdict. Only another build's failure can add to it: see `beside_each_other`."""
+    """Give one run its verdict. Only `compare_builds` may revise it."""
     outcome = _decide(run, limits, repro)
-    if outcome.verdict is not Verdict.CANNOT_RUN or outcome.reason in _OF_THE_SCRIPT:
+    if outcome.verdict is not Verdict.CANNOT_RUN or outcome.reason in _BLAME_THE_SCRIPT:
         reason = run.obstacle or _hidden_obstacle(run, repro, outcome)
         outcome = outcome.undecided(reason) if reason else outcome
-    if repro.confined and obstacles.find(outcome.failure, obstacles.OF_A_SANDBOX):
+    if repro.confined and obstacles.find(outcome.failure, Errors.SANDBOX):
         outcome = outcome.undecided(Reason.CONFINED)
     finished, version = run.finished, run.report.get("torch", "")
     outcome = replace(outcome, torch=version, stdout=finished.stdout, stderr=finished.stderr)
@@ -71,11 +72,11 @@ def judge(run: Run, limits: Limits, repro: Repro) -> Outcome:
         return outcome
     checks = (facts.get("is_check") for facts in (run.report, *run.events))
     checked = bool(run.of_kind("passed") or any(checks) or run.report.get("exited"))
-    return reconsider(outcome, run.dry, repro, checked=checked)
+    return dry_rules.apply(outcome, run.dry, repro, checked=checked)
 
 
-def beside_each_other(outcomes: Sequence[AnyOutcome]) -> list[AnyOutcome]:
-    """One script's outcomes. Where a build showed the bug, a clean end on another is a pass."""
+def compare_builds(outcomes: Sequence[AnyOutcome]) -> list[AnyOutcome]:
+    """Count a script's clean end on one build as a pass, if another build showed the bug."""
     on_the_cpu = [o for o in outcomes if o.evidence is Evidence.REAL and not o.used_a_real_gpu]
     shown = any(outcome.verdict is Verdict.REPRODUCED for outcome in on_the_cpu)
     return [
@@ -94,7 +95,7 @@ def judge_error(
     in_script: bool | None = None,
     is_check: bool = False,
 ) -> Outcome:
-    """`in_script` says whether the script's own line raised it, when that is known."""
+    """Judge an exception. `in_script` says whether the script's own line raised it, if known."""
     text, first_line = f"{name}: {message.strip()}", [*message.strip().splitlines(), ""][0]
     symptom = Symptom.ASSERTION if name == "AssertionError" else Symptom.EXCEPTION
     own_check = (in_script or is_check) and symptom is Symptom.ASSERTION
@@ -112,32 +113,34 @@ def judge_error(
                 outcome, error=inner.error, message=inner.message, symptom=inner.symptom or symptom
             )
         return inner
-    expected = _is_expected(outcome, signature)
+    expected = _is_named(outcome, signature)
     reason = obstacles.broken_gpu(text)
     if not (reason or expected or own_check):
-        known = obstacles.ANYWHERE | ({} if in_script is False else obstacles.IN_THE_SCRIPT)
-        known |= obstacles.NOT_YET_WRITTEN if signature.pattern else {}
+        groups = Errors.NO_DEVICE | Errors.MACHINE | Errors.SET_UP | Errors.RAISED
+        if in_script is not False:
+            groups |= Errors.IN_THE_SCRIPT
+        if signature.pattern:
+            groups |= Errors.NOT_IMPLEMENTED
         died = _WORKER_DIED.search(message)
-        reason = (died and _sent_from_outside(died[1])) or obstacles.find(text, known)
+        reason = (died and _sent_from_outside(died[1])) or obstacles.find(text, groups)
     if reason:
         return replace(outcome.undecided(reason), message=first_line.partition(". ")[0])
     return outcome
 
 
 def judge_exit(returncode: int, stderr: str, signature: Signature) -> Outcome:
-    """For a process that ended badly without an exception."""
+    """Judge a process that died of a signal, or exited with a status other than 0."""
     symptom = Symptom.SIGNAL if returncode < 0 else Symptom.EXCEPTION
-    name, last_words = describe_exit(returncode), stderr.strip().rpartition("\n")[2]
-    outcome = _failure(symptom, name, last_words, f"{name}: {stderr}", signature)
-    known = obstacles.OF_THE_MACHINE | obstacles.OF_THE_SET_UP
-    reason = _sent_from_outside(name) or obstacles.find(last_words, known)
-    if reason and (reason is Reason.KILLED or not _is_expected(outcome, signature)):
+    name, last_line = describe_exit(returncode), stderr.strip().rpartition("\n")[2]
+    outcome = _failure(symptom, name, last_line, f"{name}: {stderr}", signature)
+    reason = _sent_from_outside(name) or obstacles.find(last_line, Errors.MACHINE | Errors.SET_UP)
+    if reason and (reason is Reason.KILLED or not _is_named(outcome, signature)):
         return outcome.undecided(reason)
     return outcome
 
 
 def judge_limit(limit: Limit, limits: Limits, signature: Signature) -> Outcome:
-    """A hang may be the bug. Where it is not, the script may only be slow, and has no verdict."""
+    """Judge a run that a limit stopped. It has no verdict, unless the bug is a hang."""
     reason, about = _LIMIT_REASONS[limit], limits.amount(limit)
     if limit != "time":
         return _PASSED.undecided(reason, about)
@@ -159,51 +162,54 @@ def _decide(run: Run, limits: Limits, repro: Repro) -> Outcome:
     if "error" in report:
         return _judge_event(report, repro)
     if finished.returncode < 0 and not finished.exceeded:
-        return _claimed(judge_exit(finished.returncode, finished.stderr, signature), signature)
+        return _unless_unclaimed(
+            judge_exit(finished.returncode, finished.stderr, signature), signature
+        )
     # A test, a thread or a worker that failed says more than the exit status or the hang it caused.
     if failures := [_judge_event(event, repro) for event in run.of_kind("failed", "died")]:
-        return min(failures, key=lambda outcome: _WEIGHT.index(outcome.verdict))
+        return min(failures, key=lambda outcome: _PRECEDENCE.index(outcome.verdict))
     if finished.exceeded:
         return judge_limit(finished.exceeded, limits, signature)
     if finished.returncode and not run.of_kind("skipped"):
-        by_itself = signature.symptoms == WRONG_VALUE.symptoms
-        return judge_exit(
-            finished.returncode, finished.stderr, Signature() if by_itself else signature
-        )
+        if signature.symptoms == WRONG_VALUE.symptoms:
+            signature = Signature()  # its exit status is its own check
+        return judge_exit(finished.returncode, finished.stderr, signature)
     return _judge_clean_end(run, repro)
 
 
 def _judge_event(event: Facts, repro: Repro) -> Outcome:
     signature = repro.signature
     if "status" in event:
-        return _claimed(judge_exit(event["status"], "", signature), signature)
+        return _unless_unclaimed(judge_exit(event["status"], "", signature), signature)
     name, message = event["error"], event["message"]
     if name in ("SkipTest", "Skipped"):
         return replace(_PASSED, error=name, message=message).undecided(Reason.SKIPPED)
     # No input may trip an internal assert. Any other error may be right, so the checks decide.
-    unsaid = signature in (Signature(), ANY_BUT_A_HANG) and "INTERNAL ASSERT" not in message
-    signature = WRONG_VALUE if unsaid and Script.of(repro.source).has_checks else signature
+    is_vague = signature in (Signature(), ANY_BUT_A_HANG) and "INTERNAL ASSERT" not in message
+    if is_vague and Script.of(repro.source).has_checks:
+        signature = WRONG_VALUE
     origin = {"in_script": event["in_script"], "is_check": event["is_check"]}
-    return _claimed(judge_error(name, message, signature, **origin), signature)
+    return _unless_unclaimed(judge_error(name, message, signature, **origin), signature)
 
 
-def _claimed(outcome: Outcome, signature: Signature) -> Outcome:
-    """A failure can differ only from one that is known."""
+def _unless_unclaimed(outcome: Outcome, signature: Signature) -> Outcome:
+    """Withhold `different` where nothing says how the bug fails."""
     unknown = outcome.verdict is Verdict.DIFFERENT and signature == WRONG_VALUE
     return outcome.undecided(Reason.UNCLAIMED) if unknown else outcome
 
 
 def _judge_clean_end(run: Run, repro: Repro) -> Outcome:
-    """It exited with 0, which is a pass only if the bug had its chance to show."""
+    """Judge an exit status of 0, which is a pass only if the bug had its chance to show."""
     signature, checked = repro.signature, bool(run.of_kind("passed"))
     if _prints_the_bug(run.finished, signature):
         return Outcome(Verdict.REPRODUCED, Evidence.REAL, Symptom.OUTPUT)
     lacked = {event["device"] for event in run.of_kind("lacked")}
-    lacked = set() if (run.report.get("ended") or {}).get("gpu") else lacked
+    if (run.report.get("ended") or {}).get("gpu"):  # it used one all the same
+        lacked = set()
     if skipped := run.of_kind("skipped"):
         why = replace(_PASSED, error="Skipped", message=skipped[0]["message"])
         return why.undecided(Reason.ASKS_FOR_GPU if lacked & _GPUS else Reason.SKIPPED)
-    if caught := _judge_what_it_caught(run, repro):
+    if caught := _judge_caught_errors(run, repro):
         return caught
     left_early = not run.report.get("reached_end")
     unchecked = not checked and Script.of(repro.source).has_checks
@@ -227,8 +233,8 @@ def _prints_the_bug(finished: Finished, signature: Signature) -> bool:
     return bool(signature.pattern) and _matches(signature, Symptom.OUTPUT, text)
 
 
-def _judge_what_it_caught(run: Run, repro: Repro) -> Outcome | None:
-    """None if the errors that it caught, if any, say nothing against a pass."""
+def _judge_caught_errors(run: Run, repro: Repro) -> Outcome | None:
+    """Judge the errors that the script caught. None if they say nothing against a pass."""
     signature, events = repro.signature, run.of_kind("caught", "passed")
     for place, event in enumerate(events):
         if event["kind"] == "passed":
@@ -238,14 +244,14 @@ def _judge_what_it_caught(run: Run, repro: Repro) -> Outcome | None:
         answered = any(later["kind"] == "passed" for later in events[place:])
         if event["is_check"] and outcome.verdict is Verdict.REPRODUCED and not answered:
             return outcome
-        if outcome.reason in obstacles.NO_DEVICE.values():
+        if outcome.reason and Errors.NO_DEVICE in outcome.reason.errors:
             return outcome
         is_an_obstacle = outcome.reason not in (None, Reason.UNCLAIMED)
         if is_an_obstacle and not answered and not event["is_check"]:
             return outcome
         only_evidence = signature.is_cleared_by_a_clean_end and not run.of_kind("passed")
         failed_check = event["is_check"] and outcome.symptom is Symptom.ASSERTION
-        if failed_check or only_evidence or _is_expected(outcome, signature):
+        if failed_check or only_evidence or _is_named(outcome, signature):
             return outcome.undecided(Reason.CAUGHT)
     text = run.finished.stdout + run.finished.stderr  # of a process that is not watched
     if signature.pattern and not run.of_kind("passed") and re.search(signature.pattern, text):
@@ -253,7 +259,7 @@ def _judge_what_it_caught(run: Run, repro: Repro) -> Outcome | None:
     return None
 
 
-def _is_expected(outcome: Outcome, signature: Signature) -> bool:
+def _is_named(outcome: Outcome, signature: Signature) -> bool:
     """Whether a pattern names this failure, which makes it the bug even if it is an obstacle."""
     only_a_class = re.fullmatch(r"\^?\w+Error", signature.pattern)
     return bool(signature.pattern) and not only_a_class and outcome.verdict is Verdict.REPRODUCED
@@ -279,7 +285,7 @@ def _sent_from_outside(signal_name: str) -> Reason | None:
 
 
 def _hidden_obstacle(run: Run, repro: Repro, outcome: Outcome) -> Reason | None:
-    """A script may wrap the machine's error, print it, or ask for a GPU and then give up."""
+    """Find an obstacle that the script wrapped in another error, printed, or gave up over."""
     finished, report, script = run.finished, run.report, Script.of(repro.source)
     causes = report.get("causes", [])
     output = "\n".join([finished.stderr, finished.stdout, *causes])
@@ -289,36 +295,38 @@ def _hidden_obstacle(run: Run, repro: Repro, outcome: Outcome) -> Reason | None:
     if broken := obstacles.broken_gpu(output):
         met = obstacles.broken_gpu(obstacles.without_warnings(output))
         return met or (broken if gave_up or script.gpus else None)
-    if _is_expected(outcome, repro.signature):
+    if _is_named(outcome, repro.signature):
         return None
     if gave_up:
         return Reason.ASKS_FOR_GPU
     if line and script.asks_for_a_release(line):
         return Reason.ASKS_FOR_RELEASE
-    known = obstacles.NO_DEVICE | obstacles.OF_THE_MACHINE
-    return obstacles.find("\n".join(causes), known) if finished.returncode else None
+    if finished.returncode:
+        return obstacles.find("\n".join(causes), Errors.NO_DEVICE | Errors.MACHINE)
+    return None
 
 
 def _failure(
     symptom: Symptom, error: str, message: str, text: str, signature: Signature
 ) -> Outcome:
+    """`reproduced` if the signature matches the failure, and otherwise `different`."""
     failed = Outcome(Verdict.REPRODUCED, Evidence.REAL, symptom, error, message)
     matched = any(_matches(signature, symptom, words) for words in (text, failed.failure))
     return failed if matched else replace(failed, verdict=Verdict.DIFFERENT)
 
 
 def _matches(signature: Signature, symptom: Symptom, text: str) -> bool:
-    """Builds differ in where their source lay, in line numbers, and in how messages wrap."""
+    """Match a signature, allowing for other source folders, line numbers and line breaks."""
     if signature.matches(symptom, text):
         return True
-    loose = Signature(signature.symptoms, _SOURCE_PLACE.sub(_any_place, signature.pattern))
+    loose = Signature(signature.symptoms, _SOURCE_PLACE.sub(_loosen_place, signature.pattern))
     try:
         return loose.matches(symptom, " ".join(text.split()))
     except re.error:  # the place was inside a construct that cannot hold a wildcard
         return False
 
 
-def _any_place(place: re.Match[str]) -> str:
+def _loosen_place(place: re.Match[str]) -> str:
     folders = r"\S*" if place["folders"] else ""
     line = rf"{place['before_line']}\d+" if place["before_line"] else ""
     return f"{folders}{place['file']}{line}"

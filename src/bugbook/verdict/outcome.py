@@ -87,15 +87,15 @@ class Outcome:
         return f"{self.headline} ({self.failure})" if self.reason and self.error else self.headline
 
     def with_text(self, change: Callable[[str], str]) -> Self:
-        """The same run, with all that came from the script or the machine rewritten."""
+        """Apply `change` to every text that came from the script or the machine."""
         names = ("error", "message", "about", "stdout", "stderr")
         texts: dict[str, Any] = {name: change(getattr(self, name)) for name in names}
         return replace(self, **texts)
 
     def scrubbed(self, source: str) -> Self:
-        """The same run of the script `source`, without secrets or this machine's names."""
+        """Remove secrets and this machine's names. `source` is the script that ran."""
         return self.with_text(lambda text: privacy.scrub_output(text, source))
 
     def undecided(self, reason: Reason, about: str = "") -> Self:
-        """The same run, which says nothing about the bug."""
+        """Turn the verdict into `cannot-run`, for this reason."""
         return replace(self, verdict=Verdict.CANNOT_RUN, symptom=None, reason=reason, about=about)

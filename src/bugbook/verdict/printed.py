@@ -36,6 +36,7 @@ class Line:
 
 
 def lines(text: str) -> Iterator[Line]:
+    """Split output into lines, keeping together those that one pair of brackets spans."""
     held: list[str] = []
     depth = 0
     for line in text.split("\n"):

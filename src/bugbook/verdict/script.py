@@ -46,7 +46,7 @@ class Script:
     def has_checks(self) -> bool:
         """Whether it seems meant to check something. Only a run shows whether it does."""
         statements = list(checks.statements(self._tree))
-        words = (_name_in(s) for s in statements if isinstance(s, ast.Expr | ast.With))
+        words = (_called_name(s) for s in statements if isinstance(s, ast.Expr | ast.With))
         return any(map(checks.is_check, statements)) or any(map(checks.CHECKER.fullmatch, words))
 
     @property
@@ -55,7 +55,7 @@ class Script:
 
     @property
     def gpus(self) -> int:
-        """How many it names."""
+        """How many GPUs it needs, going by the highest index that it names."""
         if not re.search(r"'cuda[:']|\.cuda\(|torch\.cuda\.(?!manual_seed|empty_cache)", self.code):
             return 0
         return 1 + max(map(int, _NUMBERED_GPU.findall(self.code)), default=0)
@@ -66,12 +66,16 @@ class Script:
 
     @property
     def waits_for_a_fault(self) -> bool:
+        """Whether it synchronizes and catches errors, as one that expects a kernel to fail does."""
         catches = re.search(r"\bexcept\b|[rR]aises|suppress\(", self.code)
         return bool(catches) and "synchronize(" in self.code
 
     @cached_property
     def can_share_an_import(self) -> bool:
-        """Nothing but the standard library may come before torch."""
+        """Whether it can run in a fork that has imported torch already.
+
+        It may import nothing but the standard library before torch.
+        """
         body = self._tree.body[ast.get_docstring(self._tree) is not None :]
         for statement in [] if _NEEDS_OWN_PROCESS.search(self.code) else body:
             if isinstance(statement, ast.Import):
@@ -95,21 +99,21 @@ class Script:
         """Whether `line` is in `assert torch.cuda.is_available()`, or an `if` to the same end."""
         exits: list[ast.stmt] = []
         for node in ast.walk(self._tree) if self.looks_for_a_gpu else ():
-            if isinstance(node, ast.Assert) and _is(_HAS_GPUS, node.test):
+            if isinstance(node, ast.Assert) and _tests_only(_HAS_GPUS, node.test):
                 exits.append(node)
             elif isinstance(node, ast.If):
-                without = node.body if _is(_LACKS_GPUS, node.test) else []
-                without = node.orelse if _is(_HAS_GPUS, node.test) else without
+                without = node.body if _tests_only(_LACKS_GPUS, node.test) else []
+                without = node.orelse if _tests_only(_HAS_GPUS, node.test) else without
                 exits += [last for last in without[-1:] if _LEAVES.match(ast.unparse(last))]
         return any(node.lineno <= line <= (node.end_lineno or 0) for node in exits)
 
 
-def _name_in(statement: ast.Expr | ast.With) -> str:
-    """Of the function that it calls, if it calls one."""
+def _called_name(statement: ast.Expr | ast.With) -> str:
+    """The name of the function that the statement calls, or "" if it calls none."""
     call = statement.value if isinstance(statement, ast.Expr) else statement.items[0].context_expr
     return ast.unparse(call.func).rpartition(".")[2] if isinstance(call, ast.Call) else ""
 
 
-def _is(pattern: str, test: ast.expr) -> bool:
+def _tests_only(pattern: str, test: ast.expr) -> bool:
     parts = test.values if isinstance(test, ast.BoolOp) else [test]
     return all(re.fullmatch(rf"(\w+\.)*({pattern})", ast.unparse(part)) for part in parts)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from bugbook.catalog.records import Symptom
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
-from bugbook.verdict.reasons import Reason
+from bugbook.verdict.reasons import TRY_DRY_GPUS
 
 DRY = (
     "This ran on a stand-in for the CUDA runtime, not on a GPU (evidence: dry-gpu). "
@@ -20,26 +20,10 @@ _FAILURES = {
     Symptom.OUTPUT: "printed the wrong output",
 }
 _PACKAGES = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
-_NO_GPU = "With --dry-gpus N, a CUDA script runs without a GPU."
-_EXPECT = (
-    "If it shows the bug, add an assert that holds where torch is right, or say how it fails: "
-    "triage and new take --expect crash|hang|leak|slow|REGEX, and matrix takes --match REGEX."
-)
-_ADVICE = {
-    **dict.fromkeys((Reason.NO_CUDA, Reason.NO_GPU, Reason.SKIPPED_A_GPU), _NO_GPU),
-    **dict.fromkeys((Reason.CHECKS_NOTHING, Reason.OUTPUT_UNCLEAR), _EXPECT),
-    **dict.fromkeys((Reason.UNCLAIMED, Reason.CAUGHT), _EXPECT),
-    Reason.TIME_LIMIT: "It may only be slow, so try a longer --timeout. If it hangs, triage and "
-    "new take --expect hang, and matrix takes --match timeout.",
-    Reason.NO_LAUNCHER: "`bugbook new` and `bugbook triage` start its ranks, as does `ranks` in "
-    "a bug.toml.",
-    Reason.CONFINED: "If you have read the script, --trust runs it with your own rights. In a "
-    "folder that `new` made, take `confined` out of bug.toml.",
-}
 
 
 def what_happened(outcome: Outcome, subject: str = "it") -> str:
-    """A clause with none of the script's own text in it."""
+    """Say how the run ended, in a clause that quotes nothing from the script."""
     if outcome.symptom not in _FAILURES:
         return outcome.headline
     other = ", but not as the bug does" if outcome.verdict is Verdict.DIFFERENT else ""
@@ -48,11 +32,13 @@ def what_happened(outcome: Outcome, subject: str = "it") -> str:
 
 
 def advice(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    """What would give a verdict where there is none."""
+    """Sentences on what would give a verdict to the outcomes that have none."""
     blocked = [outcome for outcome in outcomes if outcome.verdict is Verdict.CANNOT_RUN]
     missing = (re.match(r"No module named '(\w+)'", outcome.message) for outcome in blocked)
     for module in dict.fromkeys(found[1] for found in missing if found and found[1] != "torch"):
         package = _PACKAGES.get(module, module)
         yield f"If {module} is a published package, triage and matrix add it: --with {package}."
-    lines = {_ADVICE[o.reason]: o.evidence for o in blocked if o.reason in _ADVICE}
-    yield from (line for line, ran in lines.items() if line != _NO_GPU or ran is Evidence.REAL)
+    evidence = {o.reason.advice: o.evidence for o in blocked if o.reason and o.reason.advice}
+    for line, ran_on in evidence.items():
+        if line != TRY_DRY_GPUS or ran_on is Evidence.REAL:
+            yield line

@@ -45,7 +45,7 @@ def confirm(suspects: Sequence[tuple[Job, Suspect]], workers: Workers) -> str | 
 
 
 def _note(suspect: Suspect, outcome: Outcome, workers: Workers) -> None:
-    if outcome.reason not in BROKEN_GPU.values():  # or a resumed hunt tries again
+    if outcome.reason not in BROKEN_GPU:  # or a resumed hunt tries again
         suspect.confirmed = outcome.verdict == Verdict.REPRODUCED
         workers.journal.add(Rerun(suspect.key, suspect.confirmed))
 
