@@ -232,7 +232,7 @@ def releases(tmp_path, monkeypatch):
     names = ["1.0.0", "1.1.0", "1.2.0"]
     builds = [Build(python=str(make_python(tmp_path / name, name))) for name in names]
     monkeypatch.setattr(
-        "bugbook.triage.run.builds_for",
+        "bugbook.triage.investigation.builds_for",
         lambda spec: versions.select(spec or "all", lambda: names) and builds,
     )
 

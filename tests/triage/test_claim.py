@@ -14,7 +14,8 @@ from bugbook.verdict.judge import Run, judge
 for needed in ("markdown_it", "pyflakes"):
     pytest.importorskip(needed, reason=f"reading a report needs {needed}")
 
-from bugbook.triage import paste, submission  # noqa: E402
+from bugbook.triage import bug_report  # noqa: E402
+from bugbook.triage.extract import paste  # noqa: E402
 
 SIZES = "RuntimeError: The size of tensor a (3) must match the size of tensor b (4)"
 INTERNAL = 'RuntimeError: n > 0 INTERNAL ASSERT FAILED at "../aten/Sum.cpp":12, please report a bug'
@@ -32,9 +33,8 @@ def text(code="torch.f()", before="", after="", quote=None):
 
 
 def read(pasted, expect=None):
-    return submission.of(
-        paste.clean(pasted, "a.md"), "a.md", submission.Terms.checked(1, expect, True)
-    )
+    settings = bug_report.Settings.checked(1, expect, trust=True)
+    return bug_report.of(paste.clean(pasted, "a.md"), "a.md", settings)
 
 
 def verdict(pasted, ending, expect=None):
@@ -226,8 +226,16 @@ CASES = {
         {"False\nTrue": "cannot-run", "True\nTrue": "cannot-run"},
     ),
     "a value in prose": (
-        text(after="This returns `tensor(0.25)`, and it should return `tensor(1.)`."),
-        {"tensor(0.2500)": "reproduced", "tensor(1.)": "cannot-run"},
+        text("print(torch.f())", "On 2.3 this returns `tensor(2.)`, and today it does not."),
+        {"tensor(2.)": "nothing", "tensor(3.)": "nothing"},
+    ),
+    "a value in prose, and an error in passing": (
+        text(after="This returns `tensor(inf)`, and so `ValueError: loss is not finite` later."),
+        {CLEAN: "nothing"},
+    ),
+    "an error in prose, and the value that was expected": (
+        text(after=f"It raises `{SIZES}`. It should return `tensor(1.)`."),
+        {f"!{SIZES}": "reproduced"},
     ),
     "random numbers": (
         text("print(torch.randn(1))", quote="tensor([0.1234])"),

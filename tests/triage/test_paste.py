@@ -12,7 +12,7 @@ from bugbook.verdict.script import Script
 pytest.importorskip("markdown_it", reason="`bugbook new` needs markdown-it-py")
 pytest.importorskip("pyflakes", reason="`bugbook new` needs pyflakes")
 
-from bugbook.triage import paste
+from bugbook.triage.extract import paste
 
 SCRIPT = """\
 import torch

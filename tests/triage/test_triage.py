@@ -46,7 +46,7 @@ def toy(tmp_path, monkeypatch):
 def releases(tmp_path, monkeypatch, toy):
     builds = {v: Build(python=str(make_python(tmp_path / v, v))) for v in ("2.0.0", "2.1.0")}
     monkeypatch.setattr(
-        "bugbook.triage.run.builds_for",
+        "bugbook.triage.investigation.builds_for",
         lambda spec: [builds[name] for name in spec.split(",")] if spec else [Build()],
     )
 

@@ -28,7 +28,7 @@ def _new(arguments: argparse.Namespace) -> int:
         raise UsageError("--budget is the time for --minimize. Give both, or neither.")
 
     from bugbook.scaffold.new import Request, create
-    from bugbook.triage.submission import Terms
+    from bugbook.triage.bug_report import Settings
 
     request = Request(
         file=arguments.file,
@@ -38,7 +38,7 @@ def _new(arguments: argparse.Namespace) -> int:
         torch=arguments.torch,
         package=arguments.package,
         minimize_seconds=(arguments.budget or 60) if arguments.minimize else None,
-        terms=Terms.checked(arguments.timeout, arguments.expect, arguments.trust),
+        settings=Settings.checked(arguments.timeout, arguments.expect, arguments.trust),
         dry_gpus=arguments.dry_gpus,
     )
     print("\n".join(create(request)))

@@ -30,19 +30,19 @@ def add_parser(commands: Commands) -> None:
 def _triage(arguments: argparse.Namespace) -> int:
     from bugbook.releases.matrix import Options
     from bugbook.releases.text import printable
-    from bugbook.triage import comment, run, submission
+    from bugbook.triage import bug_report, comment, investigation
 
-    terms = submission.Terms.checked(arguments.timeout, arguments.expect, arguments.trust)
-    cases = run.cases(arguments.files, arguments.torch, terms)
-    run.examine(cases, Options(requirements=arguments.requirements))
+    settings = bug_report.Settings.checked(arguments.timeout, arguments.expect, arguments.trust)
+    found = investigation.prepare(arguments.files, arguments.torch, settings)
+    investigation.run(found, Options(requirements=arguments.requirements))
     if arguments.json:
-        print(json.dumps(comment.as_json(cases), indent=2))
+        print(json.dumps(comment.as_json(found), indent=2))
         return 0
-    print_table(comment.HEADER, [row for case in cases for row in comment.rows(case)])
-    for case in cases:
-        print(f"\n==> {printable(case.name)} <==")
-        held_to = [comment.claimed(case.report.claim)] if case.report else []
-        for line in [*held_to, *comment.advice(case)]:
+    print_table(comment.HEADER, [row for one in found for row in comment.rows(one)])
+    for one in found:
+        print(f"\n==> {printable(one.name)} <==")
+        held_to = [comment.claimed(one.report.claim)] if one.report.has_script else []
+        for line in [*held_to, *comment.advice(one)]:
             print(f"({line})")
-        print(comment.comment(case))
+        print(comment.comment(one))
     return 0

@@ -15,7 +15,7 @@ from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
 from bugbook.releases import history
 from bugbook.releases.summary import group_by_output, spans
-from bugbook.triage import completing
+from bugbook.triage import standalone
 from bugbook.verdict import wording
 from bugbook.verdict.interpreter import IMPORT_SECONDS
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
@@ -46,12 +46,12 @@ class Draft:
 
 
 def draft(target: Target, runner: Runner) -> Draft:
-    completing.check(target.source, target.name)
+    standalone.check(target.source, target.name)
     snippet = privacy.scrub_script(target.source).rstrip() + "\n"
     record, advice = _record(target)
     print("Running the snippet.", file=sys.stderr)
     outcome = runner.run(replace(target, source=snippet)).scrubbed(snippet)
-    completing.check_outcome(outcome, target.name)
+    standalone.check_outcome(outcome, target.name)
     print("Collecting the environment.", file=sys.stderr)
     environment = _collect_env(runner.python or Path(sys.executable), outcome)
     parts = [

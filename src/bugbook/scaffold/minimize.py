@@ -10,7 +10,7 @@ from dataclasses import replace
 from bugbook.catalog.records import Repro, Symptom
 from bugbook.core.errors import UsageError
 from bugbook.scaffold import failure
-from bugbook.triage import completing, syntax
+from bugbook.triage import standalone, syntax
 from bugbook.verdict.outcome import Outcome, Verdict
 from bugbook.verdict.runner import Runner
 
@@ -123,7 +123,7 @@ def _without(
 
 def _stands_alone(source: str) -> bool:
     with suppress(UsageError):
-        completing.check(source, "")
+        standalone.check(source, "")
         return True
     return False
 

@@ -22,8 +22,8 @@ from bugbook.releases.result import INSTALLED, Result
 from bugbook.report.repros import installed
 from bugbook.scaffold import failure, folders, templates
 from bugbook.scaffold.minimize import minimize
-from bugbook.triage import comment, completing, passages, run, signature, submission
-from bugbook.triage.claim import Kind
+from bugbook.triage import bug_report, comment, excerpts, investigation, signature, standalone
+from bugbook.triage.claim import ClaimKind
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
 from bugbook.verdict.reasons import Reason
 from bugbook.verdict.runner import Runner
@@ -41,7 +41,7 @@ class Request:
     torch: str | None = None  # releases to record
     package: str | None = None  # NAME==SPEC, whose versions are recorded instead
     minimize_seconds: float | None = None
-    terms: submission.Terms = submission.Terms()  # noqa: RUF009 (it is frozen)
+    settings: bug_report.Settings = bug_report.Settings()  # noqa: RUF009 (it is frozen)
     dry_gpus: int = 0
 
     @property
@@ -56,8 +56,8 @@ def create(request: Request) -> list[str]:
     out = folders.checked(request.out or _place_in_the_workbook(request.id))
     order = _next_in_order(out, request.id)
     runner = Runner(dry_gpus=request.dry_gpus)
-    pasted = submission.read(request.file, request.terms)
-    heading, prose = passages.title_and_prose(pasted.said)
+    pasted = bug_report.read(request.file, request.settings)
+    heading, prose = excerpts.title_and_prose(pasted.excerpts)
     title = templates.checked_title(request.title, heading or request.id.replace("_", " "))
     if pasted.other_machine:
         raise UsageError(f"{Reason.OTHER_MACHINE.words(pasted.other_machine)}.")
@@ -117,7 +117,7 @@ def create(request: Request) -> list[str]:
 
 
 def _examine(
-    pasted: submission.Report,
+    pasted: bug_report.BugReport,
     request: Request,
     runner: Runner,
     on_releases: Callable[[str, Signature], list[Result]],
@@ -130,8 +130,8 @@ def _examine(
     _say("Running the repro.")
     repro = pasted.target
     outcome = failed = runner.run(repro)
-    completing.check_outcome(outcome, request.file)
-    if pasted.claim.kind not in (Kind.WRONG, Kind.NONE):
+    standalone.check_outcome(outcome, request.file)
+    if pasted.claim.kind not in (ClaimKind.WRONG, ClaimKind.NONE):
         return repro, outcome
     if request.has_history and outcome.verdict is not Verdict.REPRODUCED:
         results = on_releases(repro.source, repro.signature)
@@ -146,7 +146,7 @@ def _examine(
 
 
 def _builds(request: Request) -> list[Build]:
-    builds = run.builds_to_use(request.torch)
+    builds = investigation.builds_to_use(request.torch)
     if request.package is None:
         return builds
     if request.torch is not None and "==" not in request.package:
@@ -172,7 +172,7 @@ def _gpus_needed(source: str, outcome: Outcome, dry_gpus: int) -> int:
 def _check_id(name: str) -> None:
     if not re.fullmatch(discovery.ID_PATTERN, name) or len(name) > MAX_ID:
         raise UsageError(
-            f"--id {name!r} must be at most {MAX_ID} lower-case letters, digits and "
+            f"--id {name!r} must be at most {MAX_ID} lower-found letters, digits and "
             "underscores, and start with a letter."
         )
 
@@ -195,20 +195,19 @@ def _next_in_order(out: Path, name: str) -> int:
 
 
 def _findings(
-    pasted: submission.Report, outcome: Outcome, builds: list[Build], runner: Runner
+    pasted: bug_report.BugReport, outcome: Outcome, builds: list[Build], runner: Runner
 ) -> list[str]:
     """What triage would say. It measures a claim of cost anew, since no signature holds one."""
     package = builds[0].package
     if package != "torch" and not installed(package) and not pasted.is_measured:
         return [f"{package} is not installed here."]
-    target = pasted.target
-    case = run.Case(target.name, pasted, [Build()], [Result(**vars(outcome), runs=1)])
+    found = investigation.Investigation(pasted, [Build()], [Result(**vars(outcome), runs=1)])
     if pasted.is_measured:
-        case.builds = builds
-        run.examine([case], Options(runner))
+        found.builds = builds
+        investigation.run([found], Options(runner))
     else:
-        run.follow_up([case], Options(runner))
-    return [*comment.lines(case), *comment.advice(case)]
+        investigation.follow_up([found], Options(runner))
+    return [*comment.lines(found), *comment.advice(found)]
 
 
 def _conclusions(results: list[Result]) -> list[str]:

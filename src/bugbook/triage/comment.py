@@ -4,19 +4,17 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 from bugbook.catalog.records import Symptom
-from bugbook.catalog.targets import Target
 from bugbook.core import markup, privacy
 from bugbook.releases import text
 from bugbook.releases.result import Result
 from bugbook.releases.summary import summarise
 from bugbook.releases.versions import parse
-from bugbook.triage import variants
-from bugbook.triage.claim import Claim, Kind
-from bugbook.triage.run import Case
+from bugbook.triage import reruns
+from bugbook.triage.claim import Claim, ClaimKind
+from bugbook.triage.investigation import Investigation
 from bugbook.verdict import wording
 from bugbook.verdict.outcome import Evidence, Verdict
 from bugbook.verdict.reasons import Reason
@@ -29,8 +27,8 @@ _OPENINGS = {
     Verdict.DIFFERENT: "This fails in another way",
     Verdict.CANNOT_RUN: "There is no verdict",
 }
-# What is first to fail, if a stage is the first to pass.
-_FIRST = {
+# By the first stage that passes.
+_FIRST_TO_FAIL = {
     "aot_eager": "It passes with `backend='aot_eager'`, so the first stage to fail is {}.",
     "eager": "It passes with `backend='eager'`, so the first stage to fail is `aot_eager`.",
     "without_compiling": "It fails with `backend='eager'` and passes without `torch.compile`, "
@@ -38,44 +36,50 @@ _FIRST = {
 }
 
 
-def rows(case: Case) -> Iterator[tuple[str, ...]]:
-    for result in _scrubbed(case):
+def rows(investigation: Investigation) -> Iterator[tuple[str, ...]]:
+    for result in _scrubbed(investigation):
         evidence = result.evidence if result.runs else "-"
         detail = text.printable(_cut(result.detail, _KEPT_DETAIL // 2))
-        yield text.printable(case.name), result.torch or "-", result.verdict, evidence, detail
+        yield (
+            text.printable(investigation.name),
+            result.torch or "-",
+            result.verdict,
+            evidence,
+            detail,
+        )
 
 
 def claimed(claim: Claim) -> str:
-    """For whoever ran the command: what the runs were held to."""
-    if claim.kind is Kind.NONE:
+    """Say which claim the runs were held to. This is for the user, and not for the comment."""
+    if claim.kind is ClaimKind.NONE:
         return "The script came with no text, so its checks count, or else any error or crash."
-    if claim.kind in (Kind.WRONG, Kind.FAILURE):
+    if claim.kind in (ClaimKind.WRONG, ClaimKind.FAILURE):
         return "The text quotes no error or repeatable output, so only the script's checks count."
-    if claim.kind is Kind.OUTPUT:
+    if claim.kind is ClaimKind.OUTPUT:
         return f"It is held to the output in {claim.place}."
     return f"It is held to {_code(claim.words)}, from {claim.place}."
 
 
-def comment(case: Case) -> str:
-    return "\n\n".join(lines(case))
+def comment(investigation: Investigation) -> str:
+    return "\n\n".join(lines(investigation))
 
 
-def lines(case: Case) -> Iterator[str]:
-    """Paragraphs of Markdown, which also read well in a terminal."""
-    if not case.report:
-        yield f"No script could be run: {_code(_scrubbed(case)[0].detail, 400)}"
+def lines(investigation: Investigation) -> Iterator[str]:
+    """The comment's paragraphs, in Markdown, which also read well in a terminal."""
+    if not investigation.report.has_script:
+        yield f"No script could be run: {_code(_scrubbed(investigation)[0].detail, 400)}"
         return
-    claim, shown = case.report.claim, None
-    for result in _scrubbed(case):
+    claim, shown = investigation.report.claim, None
+    for result in _scrubbed(investigation):
         evidence = f" (evidence: {result.evidence})" if result.runs else ""
         opening = f"{_OPENINGS[result.verdict]} {_where(result)}{evidence}"
         yield f"{opening}: {_in_words(claim, result)}."
         output = result.stdout.strip()
-        if result.verdict is Verdict.DIFFERENT and claim.kind in (Kind.ERROR, Kind.CRASH):
+        if result.verdict is Verdict.DIFFERENT and claim.kind in (ClaimKind.ERROR, ClaimKind.CRASH):
             yield f"The report has {_code(claim.words)}."
         elif output != shown and _shows_its_output(result):
             yield from _outputs(claim.quoted, shown := output)
-    if notes := " ".join(_findings(case)):
+    if notes := " ".join(_notes(investigation)):
         yield notes
 
 
@@ -87,9 +91,9 @@ def _where(result: Result) -> str:
 
 
 def _in_words(claim: Claim, result: Result) -> str:
-    """Whatever came from the script is shown as code."""
+    """Say how a run ended. Whatever came from the script is shown as code."""
     if result.verdict is Verdict.ABSENT and not result.reason:
-        gone = claim.kind in (Kind.CRASH, Kind.ERROR, Kind.HANG)
+        gone = claim.kind in (ClaimKind.CRASH, ClaimKind.ERROR, ClaimKind.HANG)
         return (
             f"it ran to the end, without the reported {claim.kind}" if gone else "its checks pass"
         )
@@ -104,6 +108,7 @@ def _shows_its_output(result: Result) -> bool:
 
 
 def _outputs(quoted: str, printed: str) -> Iterator[str]:
+    """Show the quoted and the printed output, side by side if they are narrow."""
     quoted, printed = (
         markup.trim(privacy.scrub_output(t), _KEPT_OUTPUT) for t in (quoted, printed)
     )
@@ -118,70 +123,77 @@ def _outputs(quoted: str, printed: str) -> Iterator[str]:
             yield f"{label}\n{markup.fence(output)}"
 
 
-def _findings(case: Case) -> Iterator[str]:
-    """What is known beyond the verdicts."""
-    assert case.report
-    target, results = case.report.target, case.results
+def _notes(investigation: Investigation) -> Iterator[str]:
+    """Sentences on what is known beyond the verdicts."""
+    target, results = investigation.report.target, investigation.results
     if target.ranks > 1:
         yield f"It ran as {target.ranks} ranks on one machine."
     if any(result.evidence is Evidence.DRY_GPU for result in results):
         yield wording.DRY
-    if cpu := case.trials.get("cpu"):
-        detail = _in_words(case.report.claim, cpu.scrubbed(target.source))
+    if cpu := investigation.reruns.get("cpu"):
+        detail = _in_words(investigation.report.claim, cpu.scrubbed(target.source))
         yield f"With the CPU in the device's place, which is another test, {detail}."
-    yield from _first_to_fail(case, target)
-    for ratio in case.ratios:
+    yield from _first_to_fail(investigation)
+    for ratio in investigation.ratios:
         if not any(result.about == str(ratio) for result in results):
             yield markup.escape(f"On {ratio.torch}, {ratio}.")
     if (summary := summarise(results)).changes:
         yield markup.escape(f"{str(summary)[0].upper()}{str(summary)[1:]}.")
-    if case.report.nightly and any(b.release == case.report.release for b in case.builds):
-        yield f"The report's build came before the release of {case.report.release}."
+    if investigation.report.nightly and any(
+        b.release == investigation.report.release for b in investigation.builds
+    ):
+        yield f"The report's build came before the release of {investigation.report.release}."
 
 
-def advice(case: Case) -> Iterator[str]:
-    """The flags that would help."""
-    yield from wording.advice(case.results)
-    if not case.ratios and any(result.reason is Reason.NO_BASELINE for result in case.results):
+def advice(investigation: Investigation) -> Iterator[str]:
+    """Sentences on the flags that would help."""
+    yield from wording.advice(investigation.results)
+    if not investigation.ratios and any(
+        result.reason is Reason.NO_BASELINE for result in investigation.results
+    ):
         yield "With --torch OLD,NEW, it is measured on both."
 
 
-def as_json(cases: Sequence[Case]) -> dict[str, Any]:
-    nothing = Target("", name="", path=Path())
-    pairs = [(case.report.target if case.report else nothing, _scrubbed(case)) for case in cases]
-    table = text.as_json(pairs)
-    for case, (target, _), summary in zip(cases, pairs, table["summaries"], strict=True):
-        trials = {name: r.scrubbed(target.source) for name, r in case.trials.items()}
+def as_json(investigations: Sequence[Investigation]) -> dict[str, Any]:
+    table = text.as_json(
+        [
+            (investigation.report.target, _scrubbed(investigation))
+            for investigation in investigations
+        ]
+    )
+    for investigation, summary in zip(investigations, table["summaries"], strict=True):
+        report = investigation.report
+        trials = {
+            name: r.scrubbed(report.target.source) for name, r in investigation.reruns.items()
+        }
         summary |= {
-            "target": case.name,
-            "text": comment(case),
-            "claim": case.report and dataclasses.asdict(case.report.claim),
-            "reported": (case.report and case.report.release) or None,
-            "advice": list(advice(case)),
+            "text": comment(investigation),
+            "claim": dataclasses.asdict(report.claim) if report.has_script else None,
+            "reported": report.release or None,
+            "advice": list(advice(investigation)),
             "trials": {name: result.to_json() for name, result in trials.items()},
-            "ratios": [dataclasses.asdict(ratio) for ratio in case.ratios],
+            "ratios": [dataclasses.asdict(ratio) for ratio in investigation.ratios],
         }
     return table
 
 
-def _first_to_fail(case: Case, target: Target) -> Iterator[str]:
-    tried = [stage for stage in variants.STAGES if stage in case.trials]
+def _first_to_fail(investigation: Investigation) -> Iterator[str]:
+    tried = [stage for stage in reruns.STAGES if stage in investigation.reruns]
     if not tried:
         return
-    last = case.trials[tried[-1]]
+    last = investigation.reruns[tried[-1]]
     if last.ran_to_its_end:
-        own = re.search(r"backend ?= ?(?![ '\"]*inductor)", target.source)
-        yield _FIRST[tried[-1]].format("the script's own backend" if own else "Inductor")
+        own = re.search(r"backend ?= ?(?![ '\"]*inductor)", investigation.report.target.source)
+        yield _FIRST_TO_FAIL[tried[-1]].format("the script's own backend" if own else "Inductor")
     elif last.verdict is Verdict.REPRODUCED:
         yield "It does the same without `torch.compile`."
     else:
-        how = "without compiling" if tried[-1] == variants.STAGES[-1] else f"with `{tried[-1]}`"
+        how = "without compiling" if tried[-1] == reruns.STAGES[-1] else f"with `{tried[-1]}`"
         yield f"The first stage to fail is unknown, because {how} the verdict is {last.verdict}."
 
 
-def _scrubbed(case: Case) -> list[Result]:
-    source = case.report.target.source if case.report else ""
-    return [result.scrubbed(source) for result in case.results]
+def _scrubbed(investigation: Investigation) -> list[Result]:
+    return [result.scrubbed(investigation.report.target.source) for result in investigation.results]
 
 
 def _cut(words: str, kept: int) -> str:

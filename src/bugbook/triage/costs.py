@@ -12,15 +12,15 @@ from bugbook.core.host import MIB
 from bugbook.measure import units
 from bugbook.releases.result import Result
 from bugbook.releases.versions import order
-from bugbook.triage.probes import MARK
+from bugbook.triage.injected import MARK
 from bugbook.verdict.outcome import Evidence, Verdict
 from bugbook.verdict.printed import NUMBER
 from bugbook.verdict.reasons import Reason
 
 ROUNDS = 5
-_WORSE = 1.25  # times, in every round, before a cost counts as the bug
-_FLOOR = 64 * MIB  # below this, builds differ mostly in the library code that they page in
-_LEAK = 4 * MIB  # less growth of a process than this may be its allocator settling
+_MIN_RATIO = 1.25  # times, in every round, before a cost counts as the bug
+_MEMORY_FLOOR = 64 * MIB  # below this, builds differ mostly in the library code that they page in
+_MIN_LEAK = 4 * MIB  # less growth of a process than this may be its allocator settling
 _TIME = re.compile(rf"({NUMBER}) ?(ns|[uµμ]s|ms|s|sec\w*)\b|(?i:time|took|elapsed)\D*?({NUMBER})")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3}
 
@@ -42,9 +42,9 @@ class Ratio:
 
 
 def growth(result: Result, *, has_workers: bool) -> Result:
-    """The verdict of a run that watched its loops."""
+    """Judge a claim of a leak, from the samples that injected.py printed."""
     stderr, mark, line = result.stderr.rpartition(MARK)
-    stopped = mark and result.reason in (Reason.LEFT_EARLY, Reason.CHECKS_NOT_RUN)  # by the probe
+    stopped = mark and result.reason in (Reason.LEFT_EARLY, Reason.CHECKS_NOT_RUN)  # by injected.py
     if not (stopped or result.ran_to_its_end) or result.reason is Reason.SKIPPED_A_GPU:
         return result
     rows = json.loads(line.partition("\n")[0]) if mark else []
@@ -55,7 +55,7 @@ def growth(result: Result, *, has_workers: bool) -> Result:
     steps, host, gpu = zip(*(rows[(len(rows) - 1) * n // 3] for n in range(4)), strict=True)
     places = [("on the GPU", gpu, 0)]
     if result.evidence is Evidence.REAL:  # a dry GPU keeps its tensors on the host
-        places.append(("in the process", host, _LEAK))
+        places.append(("in the process", host, _MIN_LEAK))
     for place, used, least in places:
         if all(before < after for before, after in pairwise(used)):
             each = f"{units.size((used[-1] - used[0]) / (steps[-1] - steps[0]))} {place}"
@@ -76,20 +76,20 @@ def can_be_measured(result: Result) -> bool:
 def compare(
     runs: Sequence[Sequence[Result]], *, of_memory: bool, reported: str
 ) -> tuple[list[Result], list[Ratio]]:
-    """`runs` has the rounds of each build. Returns a result for each build, and the ratios.
+    """Judge a claim of time or memory. `runs` has the rounds of each build, which gets one result.
 
     A release has the bug if it costs more than an older one. The reported release has it if it
     costs more than any.
     """
     failed = [next((r for r in row if not can_be_measured(r)), None) for row in runs]
-    sound = [row for row, failure in zip(runs, failed, strict=True) if not failure]
+    usable = [row for row, failure in zip(runs, failed, strict=True) if not failure]
     judged: dict[int, Result] = {}
     ratios: list[Ratio] = []
-    for row in sound:
+    for row in usable:
         result = replace(row[0], runs=len(row))
         bases = [
             other
-            for other in sound
+            for other in usable
             if other is not row
             and (order(other[0].torch) < order(result.torch) or result.release == reported)
         ]
@@ -100,10 +100,10 @@ def compare(
         worst, base = max(found, key=lambda pair: pair[0].median)
         ratios += [worst, *_ratios(row, base, not of_memory)][:2]
         baseline = _absent(replace(base[0], runs=len(base)), "it is the baseline")
-        if worst.low >= _WORSE:
+        if worst.low >= _MIN_RATIO:
             judged[id(row)] = _reproduced(result, Reason.COSTS, str(worst))
             judged[id(base)] = baseline
-        elif worst.high >= _WORSE:
+        elif worst.high >= _MIN_RATIO:
             judged.setdefault(id(row), result.undecided(Reason.TOO_NOISY, str(worst)))
         elif reported and order(worst.baseline) >= order(reported):  # both may have the bug
             judged.setdefault(id(row), result.undecided(Reason.NO_BASELINE))
@@ -154,8 +154,8 @@ def _times(result: Result) -> dict[str, float]:
 def _memory(result: Result) -> dict[str, float]:
     if not (used := result.usage):
         return {}
-    host = max(used.peak_bytes - used.import_bytes, _FLOOR)
+    host = max(used.peak_bytes - used.import_bytes, _MEMORY_FLOOR)
     return {
-        f"peak memory (from a floor of {units.size(_FLOOR)})": host,
+        f"peak memory (from a floor of {units.size(_MEMORY_FLOOR)})": host,
         "peak memory on the GPU": used.gpu_bytes or 0,
     }

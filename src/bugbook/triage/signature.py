@@ -8,7 +8,7 @@ from bugbook.verdict.outcome import Outcome
 _ENOUGH, _LONGEST = 40, 160  # characters of a message. Its tail is advice, which gets reworded.
 _LONGEST_QUOTED = 90  # a quote is from another release, so less of it can be trusted
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b)"
-_DRIFT = re.compile(
+_VARIES = re.compile(
     r"""(?P<path>(?<![^\s"'(\[=])(?:[A-Za-z]:\\|~?/|\.\.?[/\\]|<scratch>|\w+/(?=[\w.-]+/))[^\s"':,)]+)"""
     r"|(?P<address>\b0x[\da-fA-F]+)"
     rf"|(?P<numbers>(?:(?<![\w.])|(?<=\dx)){_NUMBER}(?:[\s,\[\]]+{_NUMBER})*)"
@@ -19,11 +19,11 @@ _ANY_NUMBERS = r"([-+\d.e, \[\]]|nan|inf)+"  # one, or a list of any length
 _SOURCE_FILE = re.compile(r"\w+\.(?:cpp|cuh?|h|c|mm)$")
 _HEAP = re.compile(r"free\(\)|alloc\(\)|malloc|corrupt|munmap_chunk|stack smashing")
 # Damaged memory shows as any of these, by the luck of the heap.
-_DAMAGE = rf"^SIG(SEGV|BUS)|^SIGABRT: .*({_HEAP.pattern})"
+_MEMORY_CORRUPTION = rf"^SIG(SEGV|BUS)|^SIGABRT: .*({_HEAP.pattern})"
 
 
 def of(outcome: Outcome) -> Signature:
-    """The empty signature, which matches any failure, when `outcome` is not a failure."""
+    """The signature of a failed run. Other runs give the empty one, which fits any failure."""
     if outcome.symptom is None:
         return Signature()
     if outcome.symptom is Symptom.TIMEOUT:
@@ -34,26 +34,26 @@ def of(outcome: Outcome) -> Signature:
 
 def of_a_signal(name: str) -> str:
     """The pattern for a crash that a report names."""
-    return _DAMAGE if name == "SIGSEGV" else f"^{name}"
+    return _MEMORY_CORRUPTION if name == "SIGSEGV" else f"^{name}"
 
 
 def of_a_quote(kind: str, message: str) -> str:
     """The pattern for an error that a report quotes, which today's release may wrap in another."""
     message = re.split(r"\s*(?:\.\.\.|…)(?:\s|$)", message)[0]
     pattern = _loosened(message, _LONGEST_QUOTED)[0]
-    if len(re.findall("[a-z]", message)) > _ENOUGH / 2:
+    if _is_distinctive(message):
         return pattern
     return rf"\b{kind}: \s*{pattern}" if message else rf"^{kind}(: )?$"
 
 
 def _signal(outcome: Outcome) -> str:
-    name, last_words = outcome.error, outcome.message
-    if name in ("SIGSEGV", "SIGBUS") or (name == "SIGABRT" and _HEAP.search(last_words)):
-        return _DAMAGE
-    if name != "SIGABRT" or not last_words:
+    name, last_line = outcome.error, outcome.message
+    if name in ("SIGSEGV", "SIGBUS") or (name == "SIGABRT" and _HEAP.search(last_line)):
+        return _MEMORY_CORRUPTION
+    if name != "SIGABRT" or not last_line:
         return f"^{name}"
     uncaught = re.search(r"what\(\): +(.+)", outcome.stderr)  # a C++ stack trace follows it
-    return f"(?s)^SIGABRT: .*{_loosened(uncaught[1] if uncaught else last_words)[0]}"
+    return f"(?s)^SIGABRT: .*{_loosened(uncaught[1] if uncaught else last_line)[0]}"
 
 
 def _error(outcome: Outcome) -> str:
@@ -64,17 +64,23 @@ def _error(outcome: Outcome) -> str:
     if not first_line:  # such as "backend='inductor' raised:", with the cause below it
         message += " " + outcome.stderr.rpartition(message)[2].strip().partition("\n")[0]
     pattern, whole = _loosened(message.strip())
-    if outcome.symptom is Symptom.EXCEPTION and len(re.findall("[a-z]", message)) > _ENOUGH / 2:
+    if outcome.symptom is Symptom.EXCEPTION and _is_distinctive(message):
         # torch refines its exceptions' classes, and adds advice, more often than it rewords.
         return rf"^[\w ]+: {pattern}"
-    return f"^{kind}: {pattern}{'$' * (whole and first_line)}"
+    end = "$" if whole and first_line else ""
+    return f"^{kind}: {pattern}{end}"
+
+
+def _is_distinctive(message: str) -> bool:
+    """Whether the message has words enough to identify an error without its class."""
+    return len(re.findall("[a-z]", message)) > _ENOUGH / 2
 
 
 def _loosened(message: str, longest: int = _LONGEST) -> tuple[str, bool]:
     """A pattern for the start of `message`, and whether it reaches the end."""
     text = message.partition(", please report a bug")[0][: 20 * longest]
     parts, position, kept = [], 0, 0
-    for found in _DRIFT.finditer(text):
+    for found in _VARIES.finditer(text):
         words, position = text[position : found.start()], found.end()
         parts.append(re.escape(words[:longest]))
         kept += len(words)

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _BODIES = ("body", "orelse", "finalbody")
@@ -23,7 +23,7 @@ def parses(source: str) -> bool:
 
 
 def rewrite(source: str, changes: Mapping[ast.stmt, str]) -> str:
-    """Replace each statement with its text. One that becomes empty takes its comments along."""
+    """Replace each statement with its new text. An empty text deletes it, with its comments."""
     lines = source.encode().splitlines(keepends=True)  # the tree counts columns in bytes
     for node in sorted(changes, key=lambda node: (node.lineno, node.col_offset), reverse=True):
         first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))) - 1
@@ -43,6 +43,12 @@ def rewrite(source: str, changes: Mapping[ast.stmt, str]) -> str:
             text = b"pass"
         lines[first : last + 1] = [before + text + after]
     return b"".join(lines).decode()
+
+
+def with_prints(source: str, expressions: Iterable[ast.stmt]) -> str:
+    """Put print() around each of these statements."""
+    calls = {node: f"print({ast.get_source_segment(source, node)})" for node in expressions}
+    return rewrite(source, calls)
 
 
 def blocks(tree: ast.AST) -> list[list[ast.stmt]]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
 
-from bugbook.triage import passages, syntax
-from bugbook.triage.passages import Passage
+from bugbook.triage import excerpts, syntax
+from bugbook.triage.excerpts import Excerpt
 from bugbook.verdict import printed
 
 _VALUE = (
@@ -35,35 +35,36 @@ _RANDOM = re.compile(
     r"|\.r?sample\(|\.empty"
 )
 _RANDOM_INTEGERS = re.compile(r"randint|randperm|multinomial|bernoulli|arg(max|min|sort)|topk")
-_TELLING = re.compile(r"(?i)\b(True|False|None|nan|inf)\b")
+_NOT_A_NUMBER = re.compile(r"(?i)\b(True|False|None|nan|inf)\b")
 
 
 @dataclass(frozen=True)
-class Quoted:
-    output: str
+class QuotedOutput:
+    text: str
     place: str
-    source: str  # the script, which now prints the values that were quoted
+    unprinted: list[ast.stmt]  # the expressions that need a print() around them
 
 
-def find(source: str, said: Sequence[Passage]) -> Quoted | None:
+def find(source: str, around: Sequence[Excerpt]) -> QuotedOutput | None:
+    """Look in the report's blocks, and then in the script's comments."""
     tree = syntax.parse(source)
-    for read in (_in_blocks, _in_comments, _in_prose):
-        lines, place, silent = read(tree, source, said)
-        if output := "\n".join(_steady(lines, tree)):
-            shown = {node: f"print({ast.get_source_segment(source, node)})" for node in silent}
-            return Quoted(output, place, syntax.rewrite(source, shown))
-    return None
+    return _in_blocks(tree, around) or _in_comments(tree, source)
+
+
+def is_mentioned(excerpt: Excerpt) -> bool:
+    """Whether prose names a value that was seen, as in "it returns `0.5`".
+
+    Only English could tell whether that value is the wrong one, so it makes no claim.
+    """
+    values = _IN_PROSE.finditer(excerpt.text) if excerpt.kind == "prose" else ()
+    return any(not excerpts.says_expected(excerpt.text[: value.start()]) for value in values)
 
 
 @lru_cache(1)
-def catches(tree: ast.AST) -> int:
+def error_handlers(tree: ast.AST) -> int:
     """How many handlers let the script go on after an error."""
     handlers = (node for node in ast.walk(tree) if isinstance(node, ast.ExceptHandler))
     return sum(not re.search(r"raise|exit\(|Import|NotFound", ast.unparse(h)) for h in handlers)
-
-
-# The quoted lines, where they are, and the expressions that need a print() around them.
-_Found = tuple[list[str], str, list[ast.stmt]]
 
 
 def _prints(tree: ast.AST) -> list[ast.stmt]:
@@ -72,63 +73,67 @@ def _prints(tree: ast.AST) -> list[ast.stmt]:
     return sorted(calls, key=lambda node: node.lineno)
 
 
-def _silent_end(tree: ast.Module) -> list[ast.stmt]:
-    """The last expressions, whose values a prompt would have shown."""
+def _unprinted_end(tree: ast.Module) -> list[ast.stmt]:
+    """The last expressions of a script that prints nothing. A prompt would show their values."""
     last = takewhile(lambda statement: isinstance(statement, ast.Expr), tree.body[::-1])
     with_values = [node for node in last if not ast.unparse(node).endswith("backward()")]
     return [] if _prints(tree) else with_values[::-1]
 
 
-def _in_blocks(tree: ast.Module, source: str, said: Sequence[Passage]) -> _Found:
-    silent = _silent_end(tree)
+def _in_blocks(tree: ast.Module, around: Sequence[Excerpt]) -> QuotedOutput | None:
+    unprinted = _unprinted_end(tree)
+    if not (unprinted or _prints(tree)):
+        return None
+    if not error_handlers(tree) and any("Traceback (most" in excerpt.text for excerpt in around):
+        return None  # what a script printed before it failed is not the failure
     lines: list[str] = []
     places = []
-    # What a script printed before it failed is not the failure.
-    cut_off = not catches(tree) and any("Traceback (most" in passage.text for passage in said)
-    for passage in said if (_prints(tree) or silent) and not cut_off else ():
-        found = list(_printable(passage, tree)) if passage.is_the_output else []
+    for excerpt in around:
+        found = list(_script_lines(excerpt, tree)) if excerpt.is_output else []
         # A line that the script's own code cannot account for may be the very fault.
         if found and all(found):
             lines += found
-            places.append(passage.place)
-    return lines, " and ".join(places), silent
+            places.append(excerpt.place)
+    text = "\n".join(_repeatable(lines, tree))
+    return QuotedOutput(text, " and ".join(places), unprinted) if text else None
 
 
 @lru_cache(1)
 def _literals(tree: ast.AST) -> set[tuple[str, ...]]:
-    """The words of each line of each string."""
+    """The words of each line of each string in the script."""
     texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
     return {line.words for t in texts if isinstance(t, str) for line in printed.lines(t)} - {()}
 
 
-def _printable(passage: Passage, tree: ast.Module) -> Iterator[str]:
-    """The lines that the script printed, with "" for each that is neither that nor a label."""
+def _script_lines(excerpt: Excerpt, tree: ast.Module) -> Iterator[str]:
+    """The excerpt's lines that the script could print. A line that it could not comes as ""."""
     literals = _literals(tree)
-    wished_for, caught = passage.is_wished_for, catches(tree)
-    for line in printed.lines(_ANNOTATION.sub("", passage.text)):
+    expected, caught = excerpt.is_expected, error_handlers(tree)
+    for line in printed.lines(_ANNOTATION.sub("", excerpt.text)):
         words, label = f" {' '.join(line.words)} ", _LABEL.match(line.text)
         own = sum(len(part) for part in literals if f" {' '.join(part)} " in words)
         starts = any(line.words[: len(part)] == part for part in literals)
         is_own = line.words and (own >= len(line.words) or (starts and (caught or own > 1)))
         is_error = caught and re.match(r"[\w.]*(Error|Exception): ", line.text)
-        mark = None
-        if not (is_own or is_error) and (label or not line.values):
-            mark = (
-                passages.wishes(label[1] if label else line.text) if len(line.words) < 5 else None
-            )
-            wished_for = wished_for if mark is None else mark
-        if wished_for or (_VOLATILE.search(line.text) and not is_error):
+        mark = None  # what a short label, such as "Expected:", says of the lines from here on
+        if not (is_own or is_error) and (label or not line.values) and len(line.words) < 5:
+            mark = excerpts.says_expected(label[1] if label else line.text)
+            expected = expected if mark is None else mark
+        if expected or (_VOLATILE.search(line.text) and not is_error):
             continue
         if is_own or is_error:
             yield re.sub(r"(?i)(\bpid\D{1,8})\d+", rf"\1{printed.ANY_NUMBER}", line.text)
-        elif value := _value_at_the_start(label[2] if label and not caught else line.text, True):
+        elif value := _leading_value(label[2] if label and not caught else line.text, alone=True):
             yield value
-        elif mark is None and not passages.names_the_output(line.text):
+        elif mark is None and not excerpts.says_only_output(line.text):
             yield ""
 
 
-def _value_at_the_start(text: str, alone: bool = False) -> str:
-    """Up to the first word outside its brackets."""
+def _leading_value(text: str, *, alone: bool = False) -> str:
+    """The value that `text` starts with, up to the first word outside its brackets.
+
+    With `alone`, a bare number that words follow is prose, and gives "".
+    """
     if not _ONLY_VALUES.match(text):
         return ""
     depth = 0
@@ -142,57 +147,51 @@ def _value_at_the_start(text: str, alone: bool = False) -> str:
     return text.strip()
 
 
-def _in_comments(tree: ast.Module, source: str, said: Sequence[Passage]) -> _Found:
+def _in_comments(tree: ast.Module, source: str) -> QuotedOutput | None:
     prints = _prints(tree)
     showing = {*prints, *(node for node in tree.body if isinstance(node, ast.Expr))}
     ends = {node.end_lineno: node for node in showing}
     code = source.split("\n")
     values: dict[ast.stmt, str] = {}
     remarks = []
-    for comment in passages.comments(source):
-        above = comment.line - code[comment.line - 1].lstrip().startswith(("#", '"', "'"))
-        above -= above > 1 and not code[above - 1].strip()
-        if not (node := ends.get(above)):
+    for comment in excerpts.comments(source):
+        if not (node := ends.get(_line_commented_on(comment, code))):
             continue
         text = comment.text if "\n" in comment.text else re.split(r"(?<=[a-z])\. ", comment.text)[0]
-        shown = list(filter(None, _printable(Passage("quote", text, ""), tree)))
+        shown = list(filter(None, _script_lines(Excerpt("quote", text, ""), tree)))
         found = _COMMENT.match(comment.text)
-        if len(shown) < 2 and found and not passages.wishes(comment.text[: found.start(1)]):
-            shown = [_value_at_the_start(found[1])]
+        if len(shown) < 2 and found and not excerpts.says_expected(comment.text[: found.start(1)]):
+            shown = [_leading_value(found[1])]
         if any(shown):
             values[node] = "\n".join(shown)
             remarks.append(comment.text)
-        elif node in prints and passages.wishes(comment.text):
-            return [], "", []  # this is the wrong line, and its value is not given
+        elif node in prints and excerpts.says_expected(comment.text):
+            return None  # this is the wrong line, and its value is not given
     # Comments on the correct lines alone would match on every release.
     covers_the_end = not prints or any(node.lineno >= prints[-1].lineno for node in values)
     if not any(_WRONG.search(text) for text in remarks) and (
         not covers_the_end or all(_RIGHT.search(text) for text in remarks)
     ):
-        return [], "", []
+        return None
     printing = [f for f in tree.body if isinstance(f, ast.FunctionDef) and _prints(f)]
     calls = ("print(", "pprint(", *(f"{function.name}(" for function in printing))
-    silent = [node for node in values if not ast.unparse(node).startswith(calls)]
-    return list(values.values()), "the script's comments", silent
+    unprinted = [node for node in values if not ast.unparse(node).startswith(calls)]
+    text = "\n".join(_repeatable(list(values.values()), tree))
+    return QuotedOutput(text, "the script's comments", unprinted) if text else None
 
 
-def _in_prose(tree: ast.Module, source: str, said: Sequence[Passage]) -> _Found:
-    silent = _silent_end(tree)
-    found = {
-        value[1]: passage.place
-        for passage in said
-        if passage.kind == "prose" and not passage.is_wished_for
-        for value in _IN_PROSE.finditer(passage.text)
-        if not passages.wishes(passage.text[: value.start()])
-    }
-    # Prose names values in any order, so only one value of one print is beyond doubt.
-    if len(found) != 1 or len(_prints(tree) + silent) != 1:
-        return [], "", []
-    return list(found), next(iter(found.values())), silent
+def _line_commented_on(comment: Excerpt, code: list[str]) -> int:
+    """The comment's own line if that has code, and otherwise the line of code above it."""
+    line = comment.line
+    if code[line - 1].lstrip().startswith(("#", '"', "'")):
+        line -= 1
+    if line > 1 and not code[line - 1].strip():
+        line -= 1
+    return line
 
 
-def _steady(lines: list[str], tree: ast.Module) -> list[str]:
-    """The lines with their random numbers masked, or none if that leaves nothing to tell by."""
+def _repeatable(lines: list[str], tree: ast.Module) -> list[str]:
+    """Mask the random numbers. Gives no lines if what remains would match any run."""
     parsed = list(printed.lines("\n".join(lines)))
     branches = (
         node
@@ -200,8 +199,10 @@ def _steady(lines: list[str], tree: ast.Module) -> list[str]:
         if isinstance(node, ast.Try | ast.If | ast.IfExp) and "__main__" not in ast.unparse(node)
     )
     conditional = set().union(*map(_literals, branches))
-    decides = any(line.words in conditional or "Error: " in line.text for line in parsed)
-    if not (decides or any(line.values for line in parsed)):  # headings, which it always prints
+    shows_a_branch = any(line.words in conditional or "Error: " in line.text for line in parsed)
+    if not (
+        shows_a_branch or any(line.values for line in parsed)
+    ):  # headings, which it always prints
         return []
     code = ast.unparse(tree)
     integers = _RANDOM_INTEGERS.search(code) and re.search("rand|multinomial|bernoulli", code)
@@ -217,5 +218,5 @@ def _steady(lines: list[str], tree: ast.Module) -> list[str]:
         for line in parsed
     ]
     text = "\n".join(kept)
-    telling = printed.ANY_NUMBER not in text or _TELLING.search(text)
-    return kept if telling or decides else []
+    distinctive = printed.ANY_NUMBER not in text or _NOT_A_NUMBER.search(text)
+    return kept if distinctive or shows_a_branch else []

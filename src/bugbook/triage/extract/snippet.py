@@ -37,17 +37,18 @@ _PRINTED = ("tensor", "array", "device", "torch.Size", "OrderedDict")
 
 
 def unpadded(text: str) -> str:
+    """Without the indentation and the odd spaces that terminals and web pages add."""
     lines = text.translate(_PADDING).split("\n")
     return textwrap.dedent("\n".join(line.rstrip() for line in lines)).strip("\n")
 
 
-def resembles_code(text: str) -> bool:
-    """For text that does not parse: whether it is a broken script, and not prose or output."""
+def looks_like_code(text: str) -> bool:
+    """Whether text that does not parse is a broken script, and not prose or output."""
     return _CODE.search(TRACEBACK.split(text)[0]) is not None
 
 
 def to_python(text: str, changes: list[str]) -> str:
-    """What cannot be mended comes back with its syntax error, for the caller to report."""
+    """Remove padding, shell commands, errors and magics. What is left may still not parse."""
     if not syntax.parses(text) and not syntax.parses(text := _without_padding(text, changes)):
         text = _with_plain_quotes(_without_shell(text, changes), changes)
         if len(re.findall(r"^[^\S\n]*[%!]", text, re.MULTILINE)) > MAX_MAGICS:
@@ -86,7 +87,7 @@ def _without_shell(text: str, changes: list[str]) -> str:
 
 
 def _left_out(command: str) -> str:
-    """Its first words only: the sentence goes into the notebook, and the rest may be a token."""
+    """Name a dropped command by its first words only, since the rest may be a secret."""
     return f"Left out the command: {' '.join(command.removeprefix('$').split()[:2])}"
 
 
@@ -124,7 +125,7 @@ def _magic_as_python(call: ast.Call, changes: list[str]) -> str:
 
 
 def with_output_as_comments(code: str, changes: list[str]) -> str:
-    """Printed tensors among a script's lines parse, and would then fail as undefined names."""
+    """Comment out printed tensors among the code, which parse but would fail as undefined names."""
     if (
         not _A_VALUE.search(code)
         or not syntax.parses(code)
@@ -132,9 +133,11 @@ def with_output_as_comments(code: str, changes: list[str]) -> str:
     ):
         return code
     body = syntax.parse(code).body
+    if not any(map(_does_something, body)):
+        return code
     lines = code.split("\n")
     values = [node for node in body if _A_VALUE.match(lines[node.lineno - 1])]
-    for node in values if any(map(_does_something, body)) else ():
+    for node in values:
         if not (node.col_offset or _does_something(node)):
             for number in range(node.lineno - 1, node.end_lineno or 0):
                 lines[number] = f"# {lines[number]}"
@@ -143,9 +146,9 @@ def with_output_as_comments(code: str, changes: list[str]) -> str:
 
 
 def is_code(text: str) -> bool:
-    """Printed values such as `tensor([1.])` and `loss: 3` parse too, so parsing is not enough."""
+    """Whether it is code and not output. Printed values such as `tensor([1.])` parse too."""
     if not syntax.parses(text):
-        return resembles_code(text) or text.rstrip().endswith(":")
+        return looks_like_code(text) or text.rstrip().endswith(":")
     return any(map(_does_something, syntax.parse(text).body))
 
 

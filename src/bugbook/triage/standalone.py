@@ -1,4 +1,4 @@
-"""What can be told about a repro without running it."""
+"""Make a pasted script stand alone, and refuse one that cannot."""
 
 import ast
 import re
@@ -12,12 +12,13 @@ from bugbook.triage import syntax
 from bugbook.verdict.outcome import Outcome
 from bugbook.verdict.reasons import Reason
 
+# Whose fault it is that a script is refused.
 BROKEN = "That is a broken repro, not a PyTorch bug."
-UNREAD = "bugbook may have misread the text. Put the whole script in one ```python block."
+MISREAD = "bugbook may have misread the text. Put the whole script in one ```python block."
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _STANDARD = ("copy", "functools", "gc", "itertools", "math", "os", "random", "sys", "time")
 # The imports that people leave out, in the order in which they are added.
-_CUSTOMARY = {
+_USUAL_IMPORTS = {
     **{name: f"import {name}" for name in _STANDARD},
     "numpy": "import numpy",
     "np": "import numpy as np",
@@ -33,8 +34,8 @@ _CUSTOMARY = {
 }
 
 
-def completed(source: str, name: str, changes: list[str], blame: str = BROKEN) -> str:
-    """With what a paste customarily leaves to its reader: the imports, and running its tests."""
+def complete(source: str, name: str, changes: list[str], blame: str = BROKEN) -> str:
+    """Add what a paste often leaves out: the usual imports, and calls of its test functions."""
     tree = _parse(source, name, blame)
     named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     tests = {n.name for n in tree.body if isinstance(n, ast.FunctionDef) and n.name[:4] == "test"}
@@ -53,7 +54,7 @@ def _with_imports(source: str, tree: ast.Module, changes: list[str]) -> str:
     missing = _undefined(tree)
     imports = [
         line
-        for word, line in _CUSTOMARY.items()
+        for word, line in _USUAL_IMPORTS.items()
         if word in missing and (word in dotted or line.startswith("from"))
     ]
     if not imports:
@@ -72,8 +73,8 @@ def _with_imports(source: str, tree: ast.Module, changes: list[str]) -> str:
 def check(source: str, name: str, blame: str = BROKEN) -> None:
     """Refuse a script that could only fail for a reason of its own."""
     tree = _parse(source, name, blame)
-    acts = [node for node in tree.body if not _is_mere_word(node)]
-    if not acts:
+    statements = [node for node in tree.body if not _does_nothing(node)]
+    if not statements:
         raise UsageError(f"{name} has no Python code in it.")
     if missing := _undefined(tree):
         line = source.split("\n")[min(missing.values()) - 1].strip()
@@ -87,7 +88,7 @@ def check(source: str, name: str, blame: str = BROKEN) -> None:
         and discovery.current().built_in
     ):
         raise UsageError(f"{name} never uses torch, so it cannot show a PyTorch bug.")
-    rest = [node for node in acts if not isinstance(node, _IMPORTS)]
+    rest = [node for node in statements if not isinstance(node, _IMPORTS)]
     defined = [node for node in rest if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     has_tests = any(re.search(r"\bdef test|TestCase\b", ast.unparse(node)) for node in defined)
     if rest and defined == rest and not has_tests:
@@ -100,7 +101,7 @@ def check_outcome(outcome: Outcome, name: str) -> None:
         raise UsageError(f"{name}: {outcome.detail}. {BROKEN}")
 
 
-def _is_mere_word(statement: ast.stmt) -> bool:
+def _does_nothing(statement: ast.stmt) -> bool:
     """A docstring, or a scrap of prose that happens to parse."""
     if isinstance(statement, ast.AnnAssign):
         return statement.value is None

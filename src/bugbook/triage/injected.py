@@ -1,4 +1,7 @@
-"""What triage puts beside a script. It runs under any Python from 3.7, without bugbook."""
+"""The functions that reruns.py makes a script call.
+
+This file is copied beside the script, and runs under any Python from 3.7, without bugbook.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,7 @@ def steps(items: Iterable[Any], loop: int) -> Iterator[Any]:
 def step(loop: int) -> bool:
     """Note the memory in use. A loop that has shown enough is stopped, since many never end."""
     if not _loops:
-        atexit.register(_report)
+        atexit.register(_print_samples)
     state = _loops.setdefault(loop, [0, 1, []])
     count, stride, samples = state
     state[0] += 1
@@ -72,8 +75,8 @@ def _on_the_gpu() -> int:
     return int(cuda.memory_allocated()) if cuda and cuda.is_initialized() else 0
 
 
-def _report() -> None:
-    """Of the loop that took longest. The others may be building its data."""
+def _print_samples() -> None:
+    """Print the samples of the loop that took longest. The others may only build its data."""
     runs = [samples for _, _, samples in _loops.values()]
     longest = max(runs, key=lambda samples: samples[-1][1] - samples[0][1])
     rows = [[count, host, gpu] for count, _, host, gpu in longest]

@@ -1,4 +1,4 @@
-"""A report's script, changed in one way to learn more from it."""
+"""Change a script for another run: on the CPU, with less compiling, or watching its memory."""
 
 import ast
 import re
@@ -6,40 +6,41 @@ from dataclasses import replace
 from pathlib import Path
 
 from bugbook.catalog.targets import Target, code_of
-from bugbook.triage import probes, syntax
+from bugbook.triage import injected, syntax
 
-_PROBES = "_bugbook_probes"
+_MODULE = "_bugbook_injected"
 _DEVICE = re.compile(r"(cuda|mps|xpu|npu|hpu)(:\d*)?")
 # Each does less of torch.compile's work than the one before it.
 STAGES = ("aot_eager", "eager", "without_compiling")
 
 
 def compiles(target: Target) -> bool:
-    """Whether `at_stage` would reach its calls of torch.compile, which a new process's are not."""
+    """Whether it calls torch.compile in its own process, where `at_stage` can replace that."""
     code = code_of(target.source)
     return bool(re.search(r"torch\.compile\b|(?<!re)\.compile\(", code)) and "spawn" not in code
 
 
 def at_stage(target: Target, stage: str) -> Target:
-    return replace(_with_probes(target), replaces={"torch.compile": f"{_PROBES}:{stage}"})
+    return replace(_with_injected(target), replaces={"torch.compile": f"{_MODULE}:{stage}"})
 
 
 def watching_memory(target: Target) -> Target:
-    """Its outermost loops note the memory in use at each step."""
-    tree = _Watch().visit(syntax.parse(target.source))
-    return replace(_with_probes(target), source=ast.unparse(ast.fix_missing_locations(tree)))
+    """Have its outermost loops note the memory in use at each step."""
+    tree = _WatchLoops().visit(syntax.parse(target.source))
+    return replace(_with_injected(target), source=ast.unparse(ast.fix_missing_locations(tree)))
 
 
 def on_the_cpu(target: Target) -> Target | None:
+    """Put the CPU in the place of every other device. None if it names no other."""
     source = ast.unparse(_ToCpu().visit(syntax.parse(target.source)))
     if source == ast.unparse(syntax.parse(target.source)):
         return None
     return replace(target, source=source)
 
 
-def _with_probes(target: Target) -> Target:
-    name = str(Path(target.bundle.folder, f"{_PROBES}.py"))
-    files = {**target.bundle.files, name: Path(probes.__file__).read_bytes()}
+def _with_injected(target: Target) -> Target:
+    name = str(Path(target.bundle.folder, f"{_MODULE}.py"))
+    files = {**target.bundle.files, name: Path(injected.__file__).read_bytes()}
     return replace(target, bundle=replace(target.bundle, files=files))
 
 
@@ -47,15 +48,15 @@ def _expression(code: str) -> ast.expr:
     return ast.parse(code, mode="eval").body
 
 
-class _Watch(ast.NodeTransformer):
+class _WatchLoops(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> ast.For:
         items = ast.unparse(node.iter)
-        node.iter = _expression(f"__import__({_PROBES!r}).steps(({items}), {node.lineno})")
+        node.iter = _expression(f"__import__({_MODULE!r}).steps(({items}), {node.lineno})")
         return node
 
     def visit_While(self, node: ast.While) -> ast.While:
         test = ast.unparse(node.test)
-        node.test = _expression(f"__import__({_PROBES!r}).step({node.lineno}) and ({test})")
+        node.test = _expression(f"__import__({_MODULE!r}).step({node.lineno}) and ({test})")
         return node
 
 
