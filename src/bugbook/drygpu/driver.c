@@ -76,6 +76,8 @@ static const char *library_of(void *code) {
 #define CALLER library_of(__builtin_return_address(0))
 
 static int refuse_runtime(const char *library) {
+  /* NVRTC only looks for a driver, and compiles just as well without one. */
+  if (strstr(library, "libnvrtc")) return NOT_SUPPORTED;
   char what[400];
   snprintf(what, sizeof what, "a way to replace the CUDA runtime that is linked into %s", library);
   return refuse(strstr(library, "libcudart") ? "a part of CUDA that it used" : what);
