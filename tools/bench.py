@@ -14,7 +14,7 @@ from bugbook.core import host, markup
 from bugbook.core.errors import UsageError, exit_status, unknown
 from bugbook.kernels import route
 from bugbook.measure import benchmark, units
-from bugbook.measure.benchmark import Case
+from bugbook.measure.benchmark import Benchmark
 from bugbook.measure.machine import Machine
 from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
@@ -27,7 +27,7 @@ _HEADER = ("Work", "Ours", "torch", "Speed-up", "Target", "Of copy", "Scratch", 
 _OVERHEAD_HEADER = ("Fix", "Ours", "Bare launch", "Ratio", "Target", "Ratio to launch alone")
 
 
-def cases(ids: Sequence[str] = ()) -> list[Case]:
+def cases(ids: Sequence[str] = ()) -> list[Benchmark]:
     known = kernel_bugs()
     for name in set(ids) - set(known):
         raise unknown("benchmark", name, known)
@@ -66,7 +66,7 @@ def _skipped(machine: Machine) -> bool:
 
 
 def _print_rows(
-    header: Sequence[str], chosen: Sequence[Case], row_of: Callable[[Case], list[str]]
+    header: Sequence[str], chosen: Sequence[Benchmark], row_of: Callable[[Benchmark], list[str]]
 ) -> int:
     """Print each row as soon as it is measured. A case that fails does not stop the others."""
     print(markup.table(header, []), flush=True)
@@ -84,12 +84,12 @@ def _print_rows(
     return status
 
 
-def _dry_row(case: Case, device: torch.device) -> list[str]:
+def _dry_row(case: Benchmark, device: torch.device) -> list[str]:
     benchmark.checked_tiny_input(case, device)
     return [case.name, units.size(benchmark.scratch_bytes(case, device))]
 
 
-def _row(case: Case, device: torch.device, shrink: int, bandwidth: float) -> list[str]:
+def _row(case: Benchmark, device: torch.device, shrink: int, bandwidth: float) -> list[str]:
     measured = benchmark.measure(case, device, shrink)
     speed_up = measured.torch_seconds / measured.seconds
     return [
@@ -127,7 +127,7 @@ def overhead(turns: int = 1000) -> int:
     print(f"Evidence: {machine.evidence}. This is the host's time per call, and not a GPU's.")
     if machine.dry:
         print("No kernel ran, and a real driver would add its own time to every launch.")
-    fixes: dict[str, Case] = {}
+    fixes: dict[str, Benchmark] = {}
     for case in cases():
         fixes.setdefault(case.name.partition(",")[0], case)  # without its full size
     measured = overhead.measure(fixes, turns)

@@ -12,7 +12,7 @@ from bugbook.catalog import discovery
 from bugbook.catalog.targets import resolve, scripts_of
 from bugbook.cli import main
 from bugbook.core.errors import UsageError
-from bugbook.drygpu.record import DeviceEvent
+from bugbook.drygpu import DeviceEvent
 from bugbook.releases import history, recording
 from bugbook.releases.result import Result
 from bugbook.verdict.outcome import Evidence, Verdict

@@ -9,7 +9,7 @@ from bugbook.cli.common import Commands, above_zero, count
 from bugbook.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from bugbook.drygpu.record import Record
+    from bugbook.drygpu import DryRecord
 
 _MOST_GIB = 4096
 
@@ -34,21 +34,20 @@ def add_parser(commands: Commands) -> None:
 
 
 def _dry(arguments: argparse.Namespace) -> int:
-    from bugbook.drygpu.command import run_command
-    from bugbook.drygpu.runtime import GIB
+    from bugbook.drygpu import run_command
 
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:
         raise UsageError("name a command, as in: bugbook dry -- python train.py")
     if arguments.gpu_memory > _MOST_GIB:
         raise UsageError(f"--gpu-memory is in GiB, and can be at most {_MOST_GIB}.")
-    status, record = run_command(command, arguments.gpus, int(arguments.gpu_memory * GIB))
+    status, record = run_command(command, arguments.gpus, int(arguments.gpu_memory * 2**30))
     for line in _summary(record, arguments.gpus, status):
         print(f"bugbook: {line}", file=sys.stderr)
     return status
 
 
-def _summary(record: "Record", gpus: int, status: int) -> Iterator[str]:
+def _summary(record: "DryRecord", gpus: int, status: int) -> Iterator[str]:
     from bugbook.measure.units import size
 
     if "computing" in record.notes or not record.peaks:

@@ -10,18 +10,20 @@ from pathlib import Path
 
 from bugbook.core import host
 from bugbook.core.errors import UsageError
-from bugbook.drygpu.record import Record, read_record
-from bugbook.drygpu.runtime import LIGHT_BUDGET, environment, share_for_values
+from bugbook.drygpu.record import DryRecord, read_record
+from bugbook.drygpu.runtime import environment, share_for_values
+
+_BUDGET = 10**9  # enough for a small model's values, and quickly passed by a large one
 
 
-def run_command(command: Sequence[str], gpus: int, gpu_bytes: int) -> tuple[int, Record]:
-    """Returns the exit status as a shell would give it."""
+def run_command(command: Sequence[str], gpus: int, gpu_bytes: int) -> tuple[int, DryRecord]:
+    """Returns its exit status, as a shell would give it, and what it did on the GPUs."""
     program = shutil.which(command[0])
     if program is None:
         hint = f" Did you mean: python {command[0]}?" if command[0].endswith(".py") else ""
         raise UsageError(f"there is no command {command[0]!r}.{hint}")
     python = _interpreter(Path(program).absolute())
-    budget = min(LIGHT_BUDGET, share_for_values(host.free_memory()))
+    budget = min(_BUDGET, share_for_values(host.free_memory()))
     env = environment(gpus, python, gpu_bytes=gpu_bytes, budget=budget, nan_reads=True)
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
         log = Path(scratch, "events.tsv")

@@ -1,4 +1,4 @@
-"""What the stand-in has counted so far, asked from inside a process that runs on dry GPUs."""
+"""Query the stand-in, from inside a process that runs on dry GPUs."""
 
 import ctypes
 
@@ -17,7 +17,7 @@ def last_kernel(device: int) -> str:
 
 
 def unknown_reads() -> int:
-    """Copies to the host of values that a kernel should have computed."""
+    """How often values that a kernel should have computed were copied to the host."""
     return int(_process.dry_gpu_unknown_reads())
 
 
@@ -25,7 +25,7 @@ def unsupported_calls() -> int:
     return int(_process.dry_gpu_unsupported_calls())
 
 
-def exchange_keeping(keeping: bool) -> bool:
-    """Set whether any tensor may hold values. Returns whether one could before."""
+def keep_values(keep: bool) -> bool:
+    """Set whether tensors may hold values from now on. Returns whether they could before."""
     _process.dry_gpu_exchange_keeping.restype = ctypes.c_bool
-    return bool(_process.dry_gpu_exchange_keeping(keeping))
+    return bool(_process.dry_gpu_exchange_keeping(keep))

@@ -1,4 +1,4 @@
-"""Read what the stand-in wrote down."""
+"""Read the log that the stand-in writes."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ _NAME_LENGTH = 200
 
 # The stand-in refuses a bad device, a bad launch and too much memory as a GPU would. Any other
 # complaint from CUDA or its libraries is about the stand-in.
-_GAP = re.compile(
+_UNSUPPORTED = re.compile(
     r"not supported on a dry GPU|(CUBLAS|CUDNN|CUSOLVER|CUSPARSE|CURAND)_STATUS_|CUFFT_[A-Z]"
     r"|(cublas|cusparse|curand) runtime error|undefined symbol: (cu|nvml)|Can't find (cu|nvml)"
     r"|is_cpu\(\).*pybind_utils\.cpp"
@@ -28,7 +28,9 @@ class DeviceEvent:
 
 
 @dataclass
-class Record:
+class DryRecord:
+    """What the processes of one run did on dry GPUs."""
+
     events: list[DeviceEvent] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # the first of each other kind of line
     lacking: set[str] = field(default_factory=set)  # all that was unsupported
@@ -36,8 +38,8 @@ class Record:
     peaks: dict[tuple[str, int], int] = field(default_factory=dict)
 
 
-def read_record(log: str) -> Record:
-    record = Record()
+def read_record(log: str) -> DryRecord:
+    record = DryRecord()
     for line in log.split("\n")[:-1]:  # a last line without its end was cut short
         kind, gpu, number, grid, block, detail = line.split("\t", 5)
         device, size = int(gpu), int(number)
@@ -50,7 +52,8 @@ def read_record(log: str) -> Record:
             record.peaks[kind, device] = max(size, record.peaks.get((kind, device), 0))
         else:
             record.notes.setdefault(kind, detail)
-            record.lacking |= {detail} if kind == "unsupported" else set()
+            if kind == "unsupported":
+                record.lacking.add(detail)
     return record
 
 
@@ -69,6 +72,6 @@ def readable_kernel(name: str) -> str:
     return name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"
 
 
-def is_gap(message: str) -> bool:
+def is_unsupported(message: str) -> bool:
     """Whether an error message tells of something that the stand-in lacks."""
-    return _GAP.search(message) is not None
+    return _UNSUPPORTED.search(message) is not None

@@ -1,48 +1,33 @@
-"""Compile the stand-in, and make the environment in which a process uses it."""
+"""Make the environment variables with which a process runs on dry GPUs."""
 
-import hashlib
 import json
 import math
 import os
 import platform
 import re
-import shlex
-import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from bugbook.core import host
 from bugbook.core.errors import UsageError
+from bugbook.drygpu import build
+from bugbook.drygpu.build import Unavailable
 from bugbook.process.command import OUTSIDE
 
 MAX_GPUS = 16  # as in dry.h
-GIB = 2**30
-DEFAULT_GPU_BYTES = 80 * GIB
-LIGHT_BUDGET = 10**9  # enough for a small model's values, and quickly passed by a large one
-_FIRST_TO_COMPUTE = (2, 11)
+_DEFAULT_GPU_BYTES = 80 * 2**30
+_FIRST_WITH_VALUES = (2, 11)
 _CUDA_MAJORS = range(9, 14)  # the layouts that device.c knows
-_LIBRARY = "libdrygpu.so"
-# The names under which programs look for NVIDIA's driver. Each leads to the stand-in instead.
-_ALIASES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1")
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _LACKING_ALLOCATOR = re.compile(r"expandable_segments *: *True|backend *: *cudaMallocAsync")
-_HERE = Path(__file__).parent
-_SOURCES = sorted(path.name for path in _HERE.glob("*.c") if path.name != "nvrtc.c")
-_FLAGS = ("-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-ldl")
 # Reads torch/version.py without importing torch, which would take seconds.
 _PRINT_VERSION_FILE = """
 import importlib.util, os
 folder = importlib.util.find_spec("torch").submodule_search_locations[0]
 print(open(os.path.join(folder, "version.py")).read())
 """
-
-
-class Unavailable(OSError):
-    """Dry GPUs cannot be used here. The message says why."""
 
 
 def obstacle(python: Path | None = None) -> str | None:
@@ -74,7 +59,7 @@ def environment(
     python: Path | None = None,
     *,
     values: bool = True,
-    gpu_bytes: int = DEFAULT_GPU_BYTES,
+    gpu_bytes: int = _DEFAULT_GPU_BYTES,
     budget: int | None = None,
     nan_reads: bool = False,
 ) -> dict[str, str]:
@@ -91,21 +76,22 @@ def environment(
         if found := _LACKING_ALLOCATOR.search(os.environ.get(name, "")):
             raise Unavailable(f"dry GPUs lack the allocator setting {found[0]}, which {name} has")
     cuda, release = _versions(str(python or sys.executable))
-    folder = _compiled(_LIBRARY, "libcuda.so.1", _SOURCES, _ALIASES)
+    library = build.stand_in()
+    folder = library.parent
     env = {
         "BUGBOOK_DRY_GPUS": str(gpus),
         "BUGBOOK_DRY_CUDA": str(cuda),
         "BUGBOOK_DRY_MEMORY": str(gpu_bytes),
         # By name, not by path: LD_PRELOAD cannot hold a path with a space in it.
-        "LD_PRELOAD": _prepend(_LIBRARY, "LD_PRELOAD"),
+        "LD_PRELOAD": _prepend(library.name, "LD_PRELOAD"),
         "LD_LIBRARY_PATH": _prepend(str(folder), "LD_LIBRARY_PATH"),
         "TRITON_LIBCUDA_PATH": str(folder),
         # No real GPU has these names, so a real driver would show none.
         "CUDA_VISIBLE_DEVICES": ",".join(f"MIG-dry{number}" for number in range(gpus)),
     }
-    if values and release >= _FIRST_TO_COMPUTE:
+    if values and release >= _FIRST_WITH_VALUES:
         env |= {
-            "BUGBOOK_DRY_SITE": str(_HERE / "site"),
+            "BUGBOOK_DRY_SITE": str(Path(__file__).with_name("site")),
             "BUGBOOK_DRY_NAN": "1" if nan_reads else "",
             "BUGBOOK_DRY_BUDGET": str(_budget(budget or share_for_values(host.free_memory()))),
             # The autotuners' choices here rest on no timing, so a real GPU must not find them.
@@ -122,16 +108,15 @@ def environment(
 
 
 def sweep_environment(gpus: int) -> dict[str, str]:
-    """For the running interpreter: dry GPUs without values, where torch compiles no kernel."""
+    """The variables for a hunt's worker: no values, and torch compiles no kernel."""
     env = environment(gpus, values=False)
-    major = _versions(sys.executable)[0] // 1000
-    library = f"libdrynvrtc{major}.so"
-    _compiled(library, f"libnvrtc.so.{major}", ["nvrtc.c"])
+    library = build.nvrtc(_versions(sys.executable)[0] // 1000).name
     # torch must not store the empty kernels where a run on a real GPU would find them.
     return env | {"LD_PRELOAD": f"{library}:{env['LD_PRELOAD']}", "USE_PYTORCH_KERNEL_CACHE": "0"}
 
 
 def share_for_values(host_bytes: int) -> int:
+    """How much of the host's memory the values of tensors may fill."""
     return host_bytes // 4  # an operator needs as much again while it runs
 
 
@@ -154,7 +139,7 @@ def _prepend(item: str, variable: str) -> str:
 
 @cache
 def _versions(python: str) -> tuple[int, tuple[int, ...]]:
-    """CUDA's, as CUDA writes it, and torch's."""
+    """The CUDA version of that Python's torch, such as 12040 for 12.4, and torch's release."""
     try:
         asked = subprocess.run(
             [python, "-c", _PRINT_VERSION_FILE],
@@ -177,48 +162,3 @@ def _versions(python: str) -> tuple[int, tuple[int, ...]]:
         raise Unavailable(f"dry GPUs know CUDA {known}, and this build has CUDA {major}.{minor}")
     release = re.search(r"^__version__ = ['\"](\d+)\.(\d+)", asked.stdout, re.MULTILINE)
     return 1000 * major + 10 * minor, tuple(map(int, release.groups())) if release else ()
-
-
-def _compiled(
-    library: str, soname: str, sources: Sequence[str], aliases: Sequence[str] = ()
-) -> Path:
-    """The folder that holds `library`, named after everything that goes into it."""
-    digest = hashlib.sha256(repr((_FLAGS, platform.machine(), platform.libc_ver())).encode())
-    for source in sorted(_HERE.glob("*.[ch]")):
-        digest.update(source.read_bytes())
-    folder = host.cache_folder() / "dry-gpus"
-    folder /= digest.hexdigest()[:16]
-    if re.search("[:;]", str(folder)):
-        raise Unavailable(f"the loader cannot search {folder}; set XDG_CACHE_HOME to a plain path")
-    if not all((folder / name).exists() for name in (library, *aliases)):
-        arguments = [*(str(_HERE / name) for name in sources), *_FLAGS, f"-Wl,-soname,{soname}"]
-        if soname.startswith("libnvrtc"):  # whose symbols have its name for their version
-            arguments.append("-Wl,--default-symver")
-        try:
-            _compile(arguments, folder, library, aliases)
-        except Unavailable:
-            raise
-        except OSError as error:
-            raise Unavailable(f"cannot write to {folder}: {error.strerror}") from error
-    return folder
-
-
-def _compile(arguments: list[str], folder: Path, library: str, aliases: Sequence[str]) -> None:
-    choices = (shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"])
-    compiler = next((words for words in choices if words and shutil.which(words[0])), None)
-    if compiler is None:
-        raise Unavailable("dry GPUs need a C compiler, and there is no cc, gcc or clang on PATH")
-    folder.mkdir(parents=True, exist_ok=True)
-    # Each file arrives by a rename, so another run sees it whole or not at all.
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        draft = Path(scratch)
-        built = subprocess.run(
-            [*compiler, *arguments, "-o", draft / library], capture_output=True, text=True
-        )
-        if built.returncode:
-            complaint = built.stderr.strip().partition("\n")[0] or f"status {built.returncode}"
-            raise Unavailable(f"{compiler[0]} could not compile the dry GPU runtime ({complaint})")
-        for alias in aliases:
-            (draft / alias).symlink_to(library)
-        for name in (library, *aliases):
-            (draft / name).replace(folder / name)

@@ -21,7 +21,9 @@ def same_values(x: Tensor, ours: Tensor, theirs: Tensor) -> None:
 
 
 @dataclass(frozen=True)
-class Case:
+class Benchmark:
+    """A fix and torch's operator, and the input on which to compare them."""
+
     name: str
     target: float  # speed-up over torch, on an H100 or H200
     shape: tuple[int, ...]  # the first dim shrinks where the full size cannot be run
@@ -42,30 +44,30 @@ class Measured:
     torch_tiny_seconds: float
 
 
-def measure(case: Case, device: torch.device, shrink: int) -> Measured:
-    x, tiny = _input(case, device, shrink), checked_tiny_input(case, device)
-    case.check(x, case.ours(x), case.theirs(x))
-    tiny_calls = {"ours": partial(case.ours, tiny), "theirs": partial(case.theirs, tiny)}
+def measure(benchmark: Benchmark, device: torch.device, shrink: int) -> Measured:
+    x, tiny = _input(benchmark, device, shrink), checked_tiny_input(benchmark, device)
+    benchmark.check(x, benchmark.ours(x), benchmark.theirs(x))
+    tiny_calls = {"ours": partial(benchmark.ours, tiny), "theirs": partial(benchmark.theirs, tiny)}
     tiny_seconds = time_calls(tiny_calls, device, _REPEATS)
     return Measured(
-        seconds=_seconds(partial(case.ours, x), device),
-        torch_seconds=_seconds(partial(case.theirs, x), device),
-        bytes_moved=x.nbytes + _bytes_in(case.ours(x)),
-        scratch_bytes=_scratch_bytes(case, x),
+        seconds=_seconds(partial(benchmark.ours, x), device),
+        torch_seconds=_seconds(partial(benchmark.theirs, x), device),
+        bytes_moved=x.nbytes + _bytes_in(benchmark.ours(x)),
+        scratch_bytes=_scratch_bytes(benchmark, x),
         tiny_seconds=statistics.median(tiny_seconds["ours"]),
         torch_tiny_seconds=statistics.median(tiny_seconds["theirs"]),
     )
 
 
-def checked_tiny_input(case: Case, device: torch.device) -> Tensor:
-    tiny = _sample(case.tiny_shape, case.dtype, device)
-    case.check(tiny, case.ours(tiny), case.theirs(tiny))
+def checked_tiny_input(benchmark: Benchmark, device: torch.device) -> Tensor:
+    tiny = _sample(benchmark.tiny_shape, benchmark.dtype, device)
+    benchmark.check(tiny, benchmark.ours(tiny), benchmark.theirs(tiny))
     return tiny
 
 
-def scratch_bytes(case: Case, device: torch.device, shrink: int = 1) -> int:
+def scratch_bytes(benchmark: Benchmark, device: torch.device, shrink: int = 1) -> int:
     with without_values():
-        return _scratch_bytes(case, _input(case, device, shrink))
+        return _scratch_bytes(benchmark, _input(benchmark, device, shrink))
 
 
 def copy_bandwidth(device: torch.device, size: int) -> float:
@@ -80,17 +82,18 @@ def _sample(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
     return torch.empty(shape, dtype=dtype, device=device).uniform_(-1, 2, generator=generator)
 
 
-def _input(case: Case, device: torch.device, shrink: int) -> Tensor:
-    return _sample((max(1, case.shape[0] // shrink), *case.shape[1:]), case.dtype, device)
+def _input(benchmark: Benchmark, device: torch.device, shrink: int) -> Tensor:
+    first, *rest = benchmark.shape
+    return _sample((max(1, first // shrink), *rest), benchmark.dtype, device)
 
 
 def _bytes_in(result: Any) -> int:
     return sum(t.nbytes for t in (result if isinstance(result, tuple) else [result]))
 
 
-def _scratch_bytes(case: Case, x: Tensor) -> int:
-    output_bytes = _bytes_in(case.ours(x))
-    return peak_bytes(partial(case.ours, x), x.device) - output_bytes
+def _scratch_bytes(benchmark: Benchmark, x: Tensor) -> int:
+    output_bytes = _bytes_in(benchmark.ours(x))
+    return peak_bytes(partial(benchmark.ours, x), x.device) - output_bytes
 
 
 def _seconds(call: Callable[[], object], device: torch.device) -> float:

@@ -23,7 +23,10 @@ _DEFAULT_LARGEST = {"cpu": 64 * MIB, "cuda": 1024 * MIB}
 
 @dataclass(frozen=True)
 class Machine:
-    """Only `prepare` makes a CUDA context, which in exclusive mode keeps other processes out."""
+    """A chosen device.
+
+    Only `prepare` makes a CUDA context, which in exclusive mode keeps other processes out.
+    """
 
     device: torch.device
     named: bool = False  # as cuda:N, which leaves every other GPU alone
@@ -66,9 +69,8 @@ class Machine:
         # Unless this is set, torch's own Triton kernels bring a warning into a notebook's output.
         os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
         try:
-            torch.cuda.set_device(
-                self.device
-            )  # some of torch's operators launch on the current GPU
+            # Some of torch's operators launch on the current GPU.
+            torch.cuda.set_device(self.device)
             # Autograd's thread gets its context from a launch. cuBLAS would warn if it came first.
             torch.ones(1, device=self.device, requires_grad=True).exp().sum().backward()
         except RuntimeError as error:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from bugbook import drygpu
-from bugbook.drygpu import counters
 from bugbook.measure.operators import profiled
 from bugbook.measure.placement import check_allocations, device_of
 
@@ -17,12 +16,12 @@ _STEP = "bugbook: the end of a step"
 
 
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
-    """The most that `call` holds at once, its result included."""
+    """The most tensor memory that `call` holds at once, its result included."""
     return _cuda_peak(call, device) if device.type == "cuda" else max(timeline(call, device))
 
 
 def python_peak_bytes(call: Callable[[], object]) -> int:
-    """The same for Python's objects and NumPy's arrays, which torch's allocator never sees."""
+    """The peak of Python's objects and NumPy's arrays, which torch's allocator never sees."""
     tracemalloc.start()
     try:
         call()
@@ -32,14 +31,14 @@ def python_peak_bytes(call: Callable[[], object]) -> int:
 
 
 def timeline(call: Callable[[], object], device: torch.device) -> list[int]:
-    """From 0, the bytes held after each allocation and release that `call` makes."""
+    """The bytes held at the start, which is 0, and after each allocation and release in `call`."""
     # tracemalloc cannot see tensors and sampling misses short peaks; the profiler is exact.
     changes = (_change(event, device) for event in _memory_events(call, device))
     return list(itertools.accumulate(filter(None, changes), initial=0))
 
 
 def held_by_step(step: Callable[[], object], count: int, device: torch.device) -> list[int]:
-    """From 0, the bytes still held after each of `count` calls, whose results are dropped."""
+    """The bytes held at the start, which is 0, and after each call. Results are dropped."""
 
     def steps() -> None:
         for _ in range(count):
@@ -50,21 +49,22 @@ def held_by_step(step: Callable[[], object], count: int, device: torch.device) -
     held, total = [0], 0
     for event in _memory_events(steps, device):
         total += _change(event, device)
-        held += [total] * (event.name() == _STEP)
+        if event.name() == _STEP:
+            held.append(total)
     return held
 
 
 @contextmanager
 def without_values() -> Iterator[None]:
-    """Dry GPUs count memory just as well when nothing is computed, and at any size."""
+    """Have dry GPUs compute nothing. They then count memory just as well, and at any size."""
     if not drygpu.active():
         yield
         return
-    kept = counters.exchange_keeping(False)
+    before = drygpu.keep_values(False)
     try:
         yield
     finally:
-        counters.exchange_keeping(kept)
+        drygpu.keep_values(before)
 
 
 def _cuda_peak(call: Callable[[], object], device: torch.device) -> int:

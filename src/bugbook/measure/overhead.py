@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bugbook.measure.benchmark import Case
+from bugbook.measure.benchmark import Benchmark
 
 _CALLS = 50  # in a turn: too few to fill a GPU's queue, so that no launch waits for it
 
@@ -41,20 +41,22 @@ def _launch_alone(out: Tensor, x: Tensor) -> None:
     _copy_kernel[(1,)](out, x, 8, BLOCK=1024)
 
 
-def measure(cases: Mapping[str, Case], turns: int) -> Overheads:
-    """On the current GPU. Nothing that is timed waits for it."""
+def measure(benchmarks: Mapping[str, Benchmark], turns: int) -> Overheads:
+    """Time each fix's tiny call on the current GPU, without waiting for the GPU."""
     calls = [
-        partial(case.ours, torch.ones(case.tiny_shape, dtype=case.dtype, device="cuda"))
-        for case in cases.values()
+        partial(
+            benchmark.ours, torch.ones(benchmark.tiny_shape, dtype=benchmark.dtype, device="cuda")
+        )
+        for benchmark in benchmarks.values()
     ]
     x = torch.ones(8, device="cuda")
     calls += [partial(_bare, x), partial(_launch_alone, torch.empty_like(x), x)]
     *ours, bare, launch_alone = _fastest_turns(calls, turns)
-    return Overheads(dict(zip(cases, ours, strict=True)), bare, launch_alone)
+    return Overheads(dict(zip(benchmarks, ours, strict=True)), bare, launch_alone)
 
 
 def _fastest_turns(calls: Sequence[Callable[[], object]], turns: int) -> list[float]:
-    """Other work on the machine can only add time, so the least is the best estimate."""
+    """Each call's least time in any turn, since other work on the machine can only add time."""
     for call in calls:
         call()  # compiles its kernel
     seconds = [math.inf] * len(calls)

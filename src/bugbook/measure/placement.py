@@ -23,7 +23,7 @@ class WrongDevice(UsageError):
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
-    """Those in lists and dicts, and in the attributes of a module, an optimizer or any object."""
+    """Find the tensors in lists, in dicts, and in the attributes of a module or any object."""
     seen: dict[int, object] = {}
     waiting = [value]
     while waiting:
@@ -36,14 +36,14 @@ def tensors_in(value: object) -> list[torch.Tensor]:
 
 
 def check_tensors(value: object, device: torch.device) -> None:
-    """Work on a GPU has a tensor there, and work on the CPU has none on any GPU."""
+    """Raise unless a tensor is on the GPU `device`, or, for the CPU, none is on any GPU."""
     gpus = {tensor.device for tensor in tensors_in(value) if tensor.is_cuda}
     if device not in gpus if device.type == "cuda" else gpus:
         raise WrongDevice(device, gpus)
 
 
 def check_allocations(events: Iterable[Any], device: torch.device) -> None:
-    """The same, by the profiler's events. Work that allocates nothing passes."""
+    """Raise if the profiler saw memory allocated elsewhere. Work that allocates none passes."""
     allocated = Counter[torch.device]()
     for event in events:
         if event.name() == "[memory]" and event.nbytes() > 0:

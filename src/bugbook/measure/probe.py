@@ -21,7 +21,7 @@ print(f"{machine.description} (evidence: {machine.evidence}), GPUs: {len(machine
 
 
 def describe(device: str, env: Mapping[str, str], max_mib: int = 0) -> str:
-    """Raises if the device is not there, or has no room for an input of `max_mib`."""
+    """Describe the device in a line. Raises if it is missing, or has no room for `max_mib`."""
     limits = Limits()
     finished = run_process([sys.executable, "-c", _PROBE, device, str(max_mib)], limits, env=env)
     if failure := finished.failure(limits):

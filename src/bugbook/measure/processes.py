@@ -15,14 +15,14 @@ from bugbook.verdict.reasons import Reason
 
 @dataclass(frozen=True)
 class Memory:
-    """In bytes."""
+    """The memory of some processes, in bytes."""
 
     resident: int  # RSS, which `top` shows: a shared page counts in each process that maps it
     private: int  # USS: the pages that no other process maps
 
 
 def memory_of(pids: Iterable[int]) -> Memory:
-    """Summed over those processes."""
+    """The total memory of these processes."""
     if not host.counts_shared_pages():
         raise Unsupported(Reason.NO_PAGE_COUNTS.words())
     each = [psutil.Process(pid).memory_full_info() for pid in pids]

@@ -20,6 +20,8 @@ _POINTS = 6
 
 @dataclass(frozen=True)
 class Point:
+    """One candidate's cost at one size."""
+
     input_bytes: int
     seconds: list[float]  # none on a dry GPU
     peak_bytes: int
@@ -50,7 +52,10 @@ def sweep(
     counted: bool = False,
     python_memory: bool = False,
 ) -> dict[str, list[Point]]:
-    """Unless `counted`, sizes are bytes, and the points have those that `make_input` made."""
+    """Time each candidate, and take its peak memory, at each size.
+
+    Sizes are bytes, unless `counted`. A point has the bytes of the input that was really made.
+    """
     curves: dict[str, list[Point]] = {name: [] for name in candidates}
     for size in sizes:
         with without_values():
@@ -76,5 +81,6 @@ def _points(
         elif not peak:  # a view or a change in place, unless the work ran elsewhere
             timeline(call, device)
             check_tensors((x, call()), device)
-        peak += python_peak_bytes(call) if python_memory else 0
+        if python_memory:
+            peak += python_peak_bytes(call)
         yield name, Point(size, seconds.get(name, []), peak)

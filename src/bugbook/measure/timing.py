@@ -51,7 +51,7 @@ def _wait_for(device: torch.device) -> None:
 
 @contextmanager
 def _timing_on(device: torch.device) -> Iterator[None]:
-    """On a busy machine OpenMP threads wait for each other, and the timing measures that."""
+    """Use one thread: on a busy machine, OpenMP's threads spend the time waiting for each other."""
     if Machine(device).dry:
         raise UsageError("a dry GPU runs no kernel, so it has no times.")
     threads = torch.get_num_threads()

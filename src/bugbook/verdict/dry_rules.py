@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from bugbook.catalog.records import Repro, Signature, Symptom
-from bugbook.drygpu.record import Record, is_gap
+from bugbook.drygpu import DryRecord, is_unsupported
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
 from bugbook.verdict.reasons import Reason
 from bugbook.verdict.script import Script
@@ -17,7 +17,7 @@ _KERNEL_ERRORS = re.compile(
 )
 
 
-def apply(outcome: Outcome, record: Record, repro: Repro, *, checked: bool) -> Outcome:
+def apply(outcome: Outcome, record: DryRecord, repro: Repro, *, checked: bool) -> Outcome:
     """Mark the outcome as a dry GPU's, and withdraw its verdict if that is in doubt.
 
     `checked` says whether one of the script's checks passed or failed.
@@ -28,7 +28,7 @@ def apply(outcome: Outcome, record: Record, repro: Repro, *, checked: bool) -> O
         return outcome  # the script never began, and the verdict says so
     if "loaded" not in notes:
         return outcome.undecided(Reason.DRY_NOT_LOADED)
-    if "unsupported" in notes or is_gap(outcome.message):
+    if "unsupported" in notes or is_unsupported(outcome.message):
         lacking = notes.get("unsupported", "a part of CUDA that it used")
         return outcome.undecided(Reason.DRY_LACKS, lacking)
     if outcome.verdict is Verdict.CANNOT_RUN and outcome.reason is not Reason.UNCLAIMED:
@@ -39,7 +39,7 @@ def apply(outcome: Outcome, record: Record, repro: Repro, *, checked: bool) -> O
     return outcome.undecided(doubt) if doubt else outcome
 
 
-def _doubt(outcome: Outcome, record: Record, repro: Repro, checked: bool) -> Reason | None:
+def _doubt(outcome: Outcome, record: DryRecord, repro: Repro, checked: bool) -> Reason | None:
     """Why a real GPU might have given another verdict, if it might."""
     notes, script = record.notes, Script.of(repro.source)
     passed = outcome.verdict is Verdict.ABSENT

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from bugbook.catalog.records import ANY_BUT_A_HANG, WRONG_VALUE, Repro, Signature, Symptom
-from bugbook.drygpu.record import Record
+from bugbook.drygpu import DryRecord
 from bugbook.process.limits import Finished, Limit, Limits, describe_exit
 from bugbook.verdict import dry_rules, obstacles, printed
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
@@ -51,7 +51,7 @@ class Run:
     finished: Finished
     report: Facts  # by child.py: empty if it never got as far as the script
     events: Sequence[Facts] = ()  # by checks.py
-    dry: Record | None = None
+    dry: DryRecord | None = None
     obstacle: Reason | None = None  # what the machine was found to lack
 
     def of_kind(self, *kinds: str) -> list[Facts]:

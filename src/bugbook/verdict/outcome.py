@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from bugbook.catalog.records import Symptom
 from bugbook.core import privacy
-from bugbook.drygpu.record import DeviceEvent
+from bugbook.drygpu import DeviceEvent
 from bugbook.verdict.reasons import ENDED_UNDECIDED, Reason
 
 PASSED = "it ran to the end and passed"

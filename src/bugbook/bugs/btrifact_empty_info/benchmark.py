@@ -3,7 +3,7 @@ from torch import Tensor
 
 from bugbook.bugs.btrifact_empty_info.factor import Factors
 from bugbook.bugs.btrifact_empty_info.fix import lu_factor
-from bugbook.measure.benchmark import Case
+from bugbook.measure.benchmark import Benchmark
 
 
 def _multiplies_back(a: Tensor, ours: Factors, theirs: Factors) -> None:
@@ -15,7 +15,7 @@ def _multiplies_back(a: Tensor, ours: Factors, theirs: Factors) -> None:
 
 
 CASES = [
-    Case(
+    Benchmark(
         f"LU, 64 MiB of {n} x {n} float32",
         target,
         (2**24 // n**2, n, n),

@@ -1,10 +1,10 @@
 import torch
 
 from bugbook.bugs.permute_negative_dims.fix import permute
-from bugbook.measure.benchmark import Case
+from bugbook.measure.benchmark import Benchmark
 
 CASES = [
-    Case(
+    Benchmark(
         f"permute with copy, {' x '.join(map(str, shape))} {str(dtype).removeprefix('torch.')}",
         target,
         shape,

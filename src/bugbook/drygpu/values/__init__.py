@@ -1,21 +1,21 @@
 """Give dry GPUs values: torch's CUDA host code runs, and then the CPU fills in the results.
 
 site/sitecustomize.py loads this package into the interpreter being examined, which has torch 2.11
-or later and perhaps no bugbook. So it imports nothing of bugbook's but itself.
+or later and perhaps no bugbook. So it imports its own modules only, by relative names.
 """
 
 import importlib
 from collections.abc import Callable
 from typing import Any
 
-from . import adjustments, operators, standin, unknown_reads
+from . import nan_reads, operators, patches, standin
 
 
 def install(after_import: Callable[[str, Callable[[Any], None]], object]) -> None:
     standin.start()
-    adjustments.install()
+    patches.install()
     operators.install()
-    if unknown_reads.ENABLED:
-        unknown_reads.install()
+    if nan_reads.ENABLED:
+        nan_reads.install()
     after_import("triton", lambda _: importlib.import_module(".triton_kernels", __name__).install())
-    after_import("torch._inductor.runtime.benchmarking", adjustments.tie_every_benchmark)
+    after_import("torch._inductor.runtime.benchmarking", patches.skip_inductor_benchmarks)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-Tensors = tuple[Tensor | None, ...]
+from .tensors import Tensors
 
 
 @dataclass(frozen=True)

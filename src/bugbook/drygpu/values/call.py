@@ -30,11 +30,11 @@ _EXACT_UNLESS_FLOAT = re.compile(
 
 
 class NeedsValues(RuntimeError):
-    pass
+    """Even the shapes of the outputs depend on values that the inputs lack."""
 
 
 @dataclass(frozen=True)
-class _Traits:
+class _Schema:
     name: str
     parameters: tuple[str, ...]
     updated: tuple[str, ...]  # the arguments that it reads and writes
@@ -43,7 +43,7 @@ class _Traits:
 
 
 @cache
-def _traits(op: Any) -> _Traits:
+def _schema_of(op: Any) -> _Schema:
     name, arguments = op.overloadpacket.__name__, op._schema.arguments
     written = [a for a in arguments if a.alias_info and a.alias_info.is_write]
     if "batch_norm" in name and "backward" not in name:  # their schemas leave this out
@@ -51,37 +51,41 @@ def _traits(op: Any) -> _Traits:
     overwritten = [a.name for a in written if a.is_out or _OVERWRITE.match(name)]
     updated = [a.name for a in written if a.name not in overwritten]
     random = torch.Tag.nondeterministic_seeded in op.tags
-    return _Traits(name, tuple(a.name for a in arguments), (*updated,), (*overwritten,), random)
+    return _Schema(name, tuple(a.name for a in arguments), (*updated,), (*overwritten,), random)
 
 
-class Call:
-    """Made before the host code runs, since that may spoil the inputs that it updates."""
+class OperatorCall:
+    """Computes one call's outputs on the CPU.
+
+    Make it before the CUDA host code runs, so that it can save the inputs which that overwrites.
+    """
 
     def __init__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._op, self._traits, self._positional = op, _traits(op), len(args)
-        self._arguments = dict(zip(self._traits.parameters, args, strict=False), **kwargs)
+        self._op, self._schema, self._positional = op, _schema_of(op), len(args)
+        self._arguments = dict(zip(self._schema.parameters, args, strict=False), **kwargs)
         self._updated, self._overwritten = (
             on_gpu([self._arguments.get(name) for name in names])
-            for names in (self._traits.updated, self._traits.overwritten)
+            for names in (self._schema.updated, self._schema.overwritten)
         )
-        spoilable = self._updated + self._inputs_under_outputs()
-        self._held = tensors.content(spoilable)
+        at_risk = self._updated + self._inputs_under_outputs()
+        self._held = tensors.content(at_risk)
         self._before: dict[int, Tensor] = {}  # each such input's values, by its id
         self._after: dict[int, Tensor] = {}  # and what each written argument came to hold
-        if spoilable and self._held != UNKNOWN:
+        if at_risk and self._held != UNKNOWN:
             with _unobserved():
-                self._before = {id(x): tensors.alias(x).clone() for x in spoilable}
-        if self._traits.random:
+                self._before = {id(x): tensors.alias(x).clone() for x in at_risk}
+        if self._schema.random:
             self._offset = self._generator().get_offset()
 
     def fill(self, result: Any) -> Any:
-        """The host code ran to its end, and `result` has everything but values."""
+        """Put the CPU's values into `result`, which the host code returned without any."""
         targets = self._targets()
         outputs = [x for x in on_gpu(result) if id(x) not in targets]
-        held = self._content([*outputs, *targets.values()])
-        dense = [x for x in (*outputs, *targets.values()) if is_dense(x)]
+        written = [*outputs, *targets.values()]
+        held = self._content(written)
+        dense = filter(is_dense, written)
         if not all(tensors.claim(x, held) for x in dense) or held == UNKNOWN:
-            for x in (*outputs, *targets.values()):
+            for x in written:
                 tensors.claim(x, UNKNOWN)
             return result
         with _unobserved():
@@ -93,7 +97,7 @@ class Call:
         return filled[0] if single else tuple(filled)
 
     def replace(self) -> Any:
-        """The host code stopped at a library or at a value, so the outputs are still to be made."""
+        """Make the outputs too, where the host code stopped for lack of a library or a value."""
         held = self._content(None)
         with _unobserved():
             values = self._shapes() if held == UNKNOWN or self._is_large() else None
@@ -108,7 +112,7 @@ class Call:
             if torch.Tag.dynamic_output_shape in self._op.tags or isinstance(values, int | float):
                 standin.note_read(held)
             self._write_back(held)
-            if self._traits.random and self._generator().get_offset() == self._offset:
+            if self._schema.random and self._generator().get_offset() == self._offset:
                 self._generator().set_offset(self._offset + 4)
             originals = {id(self._after[key]): x for key, x in self._targets().items()}
 
@@ -132,7 +136,7 @@ class Call:
             return tensors.upload(value.to(output.dtype), output.device, held)
         elif output.numel() == value.numel():
             tensors.fill(output, value.reshape(output.shape))
-        elif self._traits.name == "_transform_bias_rescale_qkv":  # CUDA pads a nested sequence
+        elif self._schema.name == "_transform_bias_rescale_qkv":  # CUDA pads a nested sequence
             padding = (0, 0, 0, output.size(2) - value.size(2))
             tensors.fill(output, torch.nn.functional.pad(value, padding))
         elif main:
@@ -165,9 +169,9 @@ class Call:
             return self._before[id(x)] if id(x) in self._before else tensors.alias(x)
 
         arguments = {name: map_leaves(twin, value) for name, value in self._arguments.items()}
-        for name in self._traits.overwritten:  # not in place, where an input may be
+        for name in self._schema.overwritten:  # not in place, where an input may be
             arguments[name] = map_leaves(_blank, arguments[name])
-        generator = self._generator() if self._traits.random else None
+        generator = self._generator() if self._schema.random else None
         seed = hash((generator.initial_seed(), self._offset)) if generator else None
         try:
             values = cpu.run(self._op, arguments, self._positional, seed, device)
@@ -175,7 +179,7 @@ class Call:
             for x in self._targets().values():
                 tensors.claim(x, UNKNOWN)
             raise
-        for name in (*self._traits.updated, *self._traits.overwritten):
+        for name in (*self._schema.updated, *self._schema.overwritten):
             pairs = zip(leaves(self._arguments.get(name)), leaves(arguments.get(name)), strict=True)
             self._after |= {id(x): copy for x, copy in pairs if x is not None}
         return values
@@ -187,25 +191,26 @@ class Call:
             return None
 
     def _is_large(self) -> bool:
-        """Asking for the shapes first is slow, and a small call is unlikely to fill the host."""
+        """Whether the outputs might not fit, which is worth a slow run for their shapes first."""
         inputs = [x for x in self._inputs() if is_dense(x)]
         return not standin.fits(32 * sum(x.nbytes for x in inputs))
 
     def _inputs(self) -> list[Tensor]:
-        written = (*self._traits.updated, *self._traits.overwritten)
+        written = (*self._schema.updated, *self._schema.overwritten)
         return on_gpu([value for name, value in self._arguments.items() if name not in written])
 
     def _inputs_under_outputs(self) -> list[Tensor]:
         starts = {x.data_ptr() for x in self._overwritten if is_dense(x)}
-        return (
-            [x for x in self._inputs() if is_dense(x) and x.data_ptr() in starts] if starts else []
-        )
+        if not starts:
+            return []
+        return [x for x in self._inputs() if is_dense(x) and x.data_ptr() in starts]
 
     def _targets(self) -> dict[int, Tensor]:
         return {id(x): x for x in (*self._updated, *self._overwritten)}
 
     def _content(self, outputs: list[Tensor] | None) -> int:
-        name, inputs = self._traits.name, self._inputs()
+        """Whether the outputs will be EXACT, INEXACT or UNKNOWN."""
+        name, inputs = self._schema.name, self._inputs()
         floats = [x for x in outputs or () if x.is_floating_point() or x.is_complex()]
         if name == "copy_":  # a GPU converts a float that is out of range in its own way
             source, target = self._arguments["src"], self._arguments["self"]
@@ -241,7 +246,7 @@ _HIDDEN_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 
 @contextmanager
 def _unobserved() -> Iterator[None]:
-    """The program's profiler, autocast and autograd must not see the CPU's work."""
+    """Hide the CPU's work from the program's profiler, autocast and autograd."""
     torch._C._autograd._enable_record_function(False)
     try:
         with torch._C._ExcludeDispatchKeyGuard(_HIDDEN_KEYS), torch._C._AutoDispatchBelowAutograd():

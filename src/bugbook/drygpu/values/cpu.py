@@ -33,7 +33,7 @@ class NoCpuKernel(RuntimeError):
 def run(
     op: Any, arguments: dict[str, Any], positional: int, seed: int | None, device: torch.device
 ) -> Any:
-    """The first `positional` of the arguments go by position. Those that it writes are changed."""
+    """Call `op`, with the first `positional` arguments by position. It may write to them."""
     given = leaves(list(arguments.values()))
     function = _implementation(op, device, any(getattr(x, "is_nested", False) for x in given))
 
@@ -88,7 +88,7 @@ def _widened(op: Any, call: Callable[..., Any], arguments: dict[str, Any], half:
         return _WIDER.get(x, x) if isinstance(x, torch.dtype) else x
 
     def narrowed(x: Any) -> Any:
-        """A library's result has its input's type. Others are converted as they are stored."""
+        """Give a library's result its input's type. Others are converted as they are stored."""
         if id(x) in narrow:
             return narrow[id(x)]
         if not (isinstance(x, Tensor) and re.search("convolution|fft|cudnn", op.name())):
@@ -111,7 +111,7 @@ def _widened(op: Any, call: Callable[..., Any], arguments: dict[str, Any], half:
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Some random operators take no generator, so borrow the default one and put it back."""
+    """Seed the default generator for a block, since some random operators take no other."""
     with _generator_lock:
         state = torch.default_generator.get_state()
         torch.default_generator.manual_seed(seed)

@@ -21,7 +21,7 @@ _MOST_BYTES = 4096
 
 
 def install() -> None:
-    """GradScaler would take the NaN for an overflow, and never allocate the optimizer's state."""
+    """Have GradScaler step. It would take NaN for an overflow, and allocate no optimizer state."""
     scaler: Any = torch.amp.GradScaler
     step_unless_overflowed = scaler._maybe_opt_step
 

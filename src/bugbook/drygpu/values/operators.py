@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from . import standin, tensors, unknown_reads
-from .call import Call, NeedsValues
+from . import nan_reads, standin, tensors
+from .call import NeedsValues, OperatorCall
 from .cpu import NoCpuKernel
 from .standin import BEGUN, LAUNCHED, OUTSIDE, STOPPED
 
@@ -47,7 +47,7 @@ def install() -> None:
     load = torch.ops.load_library
 
     def load_and_wrap(path: str) -> None:
-        """An extension's operators get values too, where it has CPU kernels for them."""
+        """Load an extension, whose operators get values where it has CPU kernels for them."""
         _seen.update(torch._C._dispatch_get_all_op_names())
         load(path)
         _wrap_new_operators(lambda name: True)
@@ -85,18 +85,20 @@ def _is_view(name: str) -> bool:
 
 
 def _hide_from_dynamo(function: Any) -> None:
-    """Between the graphs of a compiled function, it would try to compile these frames too."""
+    """Keep Dynamo from compiling our frames, between the graphs of a compiled function."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 class Kernel:
+    """Takes the place of one CUDA kernel in torch's dispatcher."""
+
     def __init__(self, name: str, key: str) -> None:
         self._name = name
         self._host_code: Any = torch.library.get_kernel(name, key)
         self._allocates = name in _ALLOCATORS and key == "CUDA"
-        self._may_read_nan = unknown_reads.ENABLED and name in unknown_reads.READERS
+        self._may_read_nan = nan_reads.ENABLED and name in nan_reads.READERS
 
     @cached_property
     def _op(self) -> Any:
@@ -127,9 +129,9 @@ class Kernel:
             return result
         try:
             reads = self._may_read_nan and caller == OUTSIDE
-            if reads and (nan := unknown_reads.nan_for(args)) is not None:
+            if reads and (nan := nan_reads.nan_for(args)) is not None:
                 return nan
-            call, result, refusal = Call(self._op, args, kwargs), None, None
+            call, result, refusal = OperatorCall(self._op, args, kwargs), None, None
             try:
                 result = self._host_code.call_boxed(keys, *args, **kwargs)
             except Exception as error:
@@ -159,6 +161,6 @@ class Kernel:
 
 
 def _plain(error: Exception) -> Exception:
-    """Without CUDA's advice on debugging kernels, where no kernel is at fault."""
+    """Remove CUDA's advice on debugging kernels from an error of the stand-in's."""
     found = re.match(r"CUDA error: (.* on a dry GPU.*)", str(error))
     return RuntimeError(found[1]) if found else error

@@ -1,4 +1,4 @@
-"""Steer torch round the parts of CUDA that work outside any operator, or that need a clock."""
+"""Patch torch to avoid the parts of CUDA that work outside any operator, or that need a clock."""
 
 import atexit
 import itertools
@@ -24,7 +24,7 @@ def install() -> None:
 
 
 def _avoid_cudnn_plans() -> None:
-    """cuDNN's recurrent layers and CTC loss keep opaque state. torch has kernels of its own."""
+    """Use torch's own recurrent layers and CTC loss, since cuDNN's keep opaque state."""
     layers = ("lstm", "gru", "rnn_tanh", "rnn_relu")
     for layer, form, key in itertools.product(layers, ("input", "data"), ("AutogradCUDA", "CUDA")):
         name = f"aten::{layer}.{form}"
@@ -50,7 +50,7 @@ def _without_cudnn(kernel: Any) -> Any:
 
 
 def _avoid_nccl() -> None:
-    """DataParallel then copies, as it does in a build without NCCL."""
+    """Have DataParallel copy tensors, as it does in a build without NCCL."""
 
     def broadcast(given: list[Tensor], devices: list[int], *_: int) -> list[list[Tensor]]:
         copies = [[x.to(torch.device("cuda", device)) for x in given] for device in devices[1:]]
@@ -63,7 +63,7 @@ def _avoid_nccl() -> None:
 
 
 def _profile_the_cpu_alone() -> None:
-    """NVIDIA's profiling library would crash on the stand-in."""
+    """Keep the profiler off the GPU, since NVIDIA's library would crash on the stand-in."""
     profiler: Any = torch.autograd.profiler
     prepare = profiler.profile.__init__
 
@@ -85,7 +85,7 @@ def _print_without_values() -> None:
     def elements(x: Tensor, indent: int) -> Any:
         if type(x) in (Tensor, torch.nn.Parameter) and x.is_cuda and tensors.is_dense(x):
             wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x)
-            if not wrapped and x.numel() and tensors.held_by(x) == standin.UNKNOWN:
+            if not wrapped and x.numel() and tensors.content_of(x) == standin.UNKNOWN:
                 return f"<no values on this dry GPU>, size={tuple(x.shape)}"
         return with_values(x, indent)
 
@@ -93,7 +93,7 @@ def _print_without_values() -> None:
 
 
 def _note_peaks() -> None:
-    """For the last words of `bugbook dry`, even if the program resets the statistics."""
+    """Log each GPU's peak memory at exit, and before the program resets the statistics."""
     internals: Any = torch._C
     reset = internals._cuda_resetPeakMemoryStats
 
@@ -112,8 +112,8 @@ def _note_peaks() -> None:
     atexit.register(note)
 
 
-def tie_every_benchmark(benchmarking: Any) -> None:
-    """Inductor chooses between equally right kernels by their speed. Let the first one win."""
+def skip_inductor_benchmarks(benchmarking: Any) -> None:
+    """Give all of Inductor's candidate kernels the same time, so that the first one wins."""
     for kind in vars(benchmarking).values():
         if isinstance(kind, type) and issubclass(kind, benchmarking.Benchmarker):
             kind.benchmark_gpu = lambda *args, **kwargs: 1.0  # type: ignore[attr-defined]

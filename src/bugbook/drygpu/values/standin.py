@@ -1,4 +1,4 @@
-"""The C side of the stand-in, and the notes that verdicts are later drawn from."""
+"""Call the stand-in's C functions, and write notes to its log."""
 
 import ctypes
 import os
@@ -56,7 +56,7 @@ def note_read(what: int) -> None:
 
 @contextmanager
 def cpu_kernel() -> Iterator[None]:
-    """A crash within this block is the CPU's, and says nothing about CUDA."""
+    """Mark a block as the CPU's work, so that a crash in it is not blamed on CUDA."""
     _count_cpu_kernel(1)
     try:
         yield

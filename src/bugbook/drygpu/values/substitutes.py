@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from . import attention
+from .tensors import Tensors
 
 aten: Any = torch.ops.aten
-Tensors = tuple[Tensor | None, ...]
 
 
 def lstm_cell(

@@ -9,8 +9,10 @@ from torch import Tensor
 from . import standin
 
 CPU = torch.device("cpu")
+Tensors = tuple[Tensor | None, ...]
 
 
+# torch's pytree is several times slower than these two, and every operator calls them.
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [map_leaves(function, item) for item in value]
@@ -52,23 +54,23 @@ def extent(x: Tensor) -> int:
     return (last + 1) * x.itemsize
 
 
-def held_by(dense: Tensor) -> int:
+def content_of(dense: Tensor) -> int:
     return int(standin.content(dense.data_ptr(), extent(dense)))
 
 
 def content(tensors: Iterable[Tensor]) -> int:
-    """The least certain content among them. What is too large to read counts as unknown."""
+    """The least certain content of any of the tensors. One too large to read is UNKNOWN."""
     pieces = (part for tensor in tensors for part in parts(tensor) if part.numel())
-    held = (held_by(x) if standin.fits(extent(x)) else standin.UNKNOWN for x in pieces)
+    held = (content_of(x) if standin.fits(extent(x)) else standin.UNKNOWN for x in pieces)
     return max(held, default=standin.UNTOUCHED)
 
 
 def claim(x: Tensor, held: int) -> bool:
-    """Say what `x` is about to hold. Returns false if that is no values, as past the budget."""
+    """Record the content that `x` is about to get. False if it is refused values."""
     granted = True
     for part in parts(x):
         if size := extent(part):
-            gaps = held_by(part) if size > part.nbytes else held
+            gaps = content_of(part) if size > part.nbytes else held
             granted &= standin.claim(part.data_ptr(), size, max(held, gaps))
     return granted
 

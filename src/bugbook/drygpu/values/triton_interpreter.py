@@ -42,7 +42,7 @@ _RESULT_TYPES = {torch.bool: tl.int1, torch.int64: tl.int64}
 
 
 def start_interpreting(debug: bool) -> Any:
-    """Returns the scope whose `restore` lets Triton compile again."""
+    """Patch Triton to interpret. Returns a scope, whose `restore` lets it compile again."""
     scope, builder = interpreter._patch_lang(start_interpreting), interpreter.interpreter_builder
     options = dataclasses.replace(builder.options, debug=debug, sanitize_overflow=False)
     scope.set_attr(builder, "options", options)

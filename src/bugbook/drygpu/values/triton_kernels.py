@@ -14,7 +14,7 @@ from torch import Tensor
 from triton.backends.nvidia.driver import CudaLauncher
 from triton.runtime import interpreter
 
-from . import standin, tensors, triton_gaps
+from . import standin, tensors, triton_interpreter
 from .standin import BEGUN, INEXACT, LAUNCHED, OUTSIDE, UNKNOWN
 
 _BEFORE_ARGUMENTS = 6  # the stream, the function, two kinds of metadata and two hooks
@@ -65,11 +65,11 @@ def _compute(launcher: Any, grid: tuple[int, int, int], arguments: tuple[Any, ..
 
 
 def _interpret(source: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], debug: bool) -> None:
-    scope = triton_gaps.start_interpreting(debug)
+    scope = triton_interpreter.start_interpreting(debug)
     try:
         kinds = [source.signature.get(name, "constexpr") for name in source.fn.arg_names]
         values = list(itertools.starmap(_argument, zip(kinds, arguments, strict=True)))
-        kernel = triton_gaps.interpreted(source.fn)
+        kernel = triton_interpreter.interpreted(source.fn)
         interpreter.interpreter_builder.set_grid_dim(*grid)
         for program in itertools.product(*map(range, grid)):
             interpreter.interpreter_builder.set_grid_idx(*program)
@@ -92,7 +92,7 @@ def _argument(kind: Any, value: Any) -> Any:
         value = standin.host_address(address)
     elif isinstance(value, Tensor):
         value = value.item()
-    return triton_gaps.scalar(value, dtype)
+    return triton_interpreter.scalar(value, dtype)
 
 
 def _take_no_timings() -> None:

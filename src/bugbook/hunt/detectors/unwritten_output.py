@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bugbook.drygpu import counters
+from bugbook import drygpu
 from bugbook.hunt.cases import DRY
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Wrong, device_at
@@ -110,9 +110,9 @@ def _probe(on_host: Call, example: Call, mutated: Call, place: str) -> None:
     require_example(on_host, example)
     screen(on_host, mutated)
     if place == DRY:
-        before = counters.launches(0)
+        before = drygpu.launches(0)
         mutated.run()
-        if counters.launches(0) > before:
+        if drygpu.launches(0) > before:
             return  # the host code was content, and no more can be seen
     first, second = (_run_marked(mutated, mark) for mark in MARKS)
     if differs := difference(second, first):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bugbook.drygpu import counters
+from bugbook import drygpu
 from bugbook.hunt.cases import DRY, Kind
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, Wrong
@@ -173,7 +173,7 @@ def _needs_no_gpu(mutated: Call) -> bool:
 
 def _last_kernel(place: str) -> str:
     """The last kernel on GPU 0. torch's generic loops have their name among their arguments."""
-    names = re.findall(r"[A-Za-z_]\w*", counters.last_kernel(0)) if place == DRY else []
+    names = re.findall(r"[A-Za-z_]\w*", drygpu.last_kernel(0)) if place == DRY else []
     own = [name for name in names if re.search("kernel|functor", name, re.IGNORECASE)]
     own = [name for name in own if not re.search("elementwise|gpu_kernel|aryFunctor", name)]
     return f"the kernel {(own or names)[0]}" if names else "a kernel"

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import torch
 
+from bugbook import drygpu
 from bugbook.catalog.records import Symptom
-from bugbook.drygpu import counters
-from bugbook.drygpu.record import is_gap
 from bugbook.hunt.cases import DRY, errors
 from bugbook.hunt.cases.calls import Call
 from bugbook.hunt.cases.case import CannotRun, Case, DoesNotApply, ExampleFails, Refused, Wrong
@@ -123,8 +122,8 @@ def _own_error(error: BaseException) -> Ending:
 
 def _run(subject: Subject, task: Task, case: Case) -> Ending:
     if task.place == DRY:
-        whereabouts.unknown_reads = counters.unknown_reads()
-        whereabouts.unsupported_calls = counters.unsupported_calls()
+        whereabouts.unknown_reads = drygpu.unknown_reads()
+        whereabouts.unsupported_calls = drygpu.unsupported_calls()
     try:
         case.probe()
     except DoesNotApply as reason:
@@ -172,9 +171,9 @@ def _doubt(task: Task, message: str) -> str | None:
     """Why the GPU, and not the operator, may be to blame for how the case ended."""
     if task.place != DRY:
         return _gpu_trouble(message)
-    if counters.unsupported_calls() > whereabouts.unsupported_calls or is_gap(message):
+    if drygpu.unsupported_calls() > whereabouts.unsupported_calls or drygpu.is_unsupported(message):
         return "it needs something that dry GPUs lack, such as cuBLAS"
-    if counters.unknown_reads() > whereabouts.unknown_reads:
+    if drygpu.unknown_reads() > whereabouts.unknown_reads:
         return "it reads values that no kernel computed on a dry GPU"
     return None
 
