@@ -1,10 +1,14 @@
 """Dry GPUs under the installed torch."""
 
+# ruff: noqa: E501 (golden outputs)
+
 import os
+import re
 import subprocess
 import sys
 
 import pytest
+from expecttest import assert_expected_inline
 
 from bugbook import drygpu
 from bugbook.catalog import discovery
@@ -65,8 +69,7 @@ def test_a_check_past_the_budget_is_not_blamed_and_shows_its_launches(monkeypatc
     monkeypatch.setenv("BUGBOOK_DRY_VALUES_GB", "1")
     (bug,) = (bug for bug in discovery.built_in().all_bugs() if bug.id == "mean_split_reduction")
     outcome = Runner(dry_gpus=1).run(Repro(bug.repro.read_text(), bug.signature))
-    assert (outcome.verdict, outcome.symptom) == (Verdict.CANNOT_RUN, None)
-    assert "values dry GPUs did not keep" in outcome.detail
+    assert (outcome.verdict, outcome.reason) == (Verdict.CANNOT_RUN, Reason.DRY_NOT_KEPT)
     assert sum("reduce_kernel" in event.detail for event in outcome.events) == 2
 
 
@@ -74,46 +77,69 @@ LOSS = "x = torch.randn(4, 4, device='cuda')\nloss = (x @ x).sum().item()\nprint
 
 
 @pytest.mark.parametrize(
-    ("body", "verdict", "words"),
+    ("body", "verdict", "why"),
     [
-        (LOSS + "x + torch.ones(4)", "reproduced", "same device"),
+        (LOSS + "x + torch.ones(4)", "reproduced", "RuntimeError"),
         ("assert torch.tensor([1]).cuda().neg().item() == 1", "reproduced", "AssertionError"),
         ("assert torch.randn(2, device='cuda').exp().is_cuda  # time.time()", "absent", ""),
         (
             "from torch.testing import assert_close as same\n"
             "same(torch.ones(2).cuda().cumsum(0).cpu(), torch.ones(2).cumsum(0))",
             "cannot-run",
-            "but the CPU computed them",
+            "dry_checks_values",
         ),
-        (LOSS + "assert loss == loss", "cannot-run", "but the CPU computed them"),
-        (LOSS + "if loss < 1e9:\n    raise ValueError", "cannot-run", "rounding or on random"),
+        # The same zeros: a copy is carried out as on a GPU, and a kernel is not.
+        ("assert torch.tensor([0, 0]).cuda().tolist() == [0, 0]", "absent", ""),
+        (
+            "assert torch.ones(2).cuda().mul(0).tolist() == [0, 0]",
+            "cannot-run",
+            "dry_checks_values",
+        ),
+        (LOSS + "assert loss == loss", "cannot-run", "dry_checks_values"),
+        (LOSS + "if loss < 1e9:\n    raise ValueError", "cannot-run", "dry_inexact"),
         (
             f"import time\nstart = time.time()\n{LOSS}assert time.time() < start",
             "cannot-run",
-            "may rest on timing",
+            "dry_timing",
         ),
         (
             "torch.ones(2, device='cuda')[torch.tensor([5], device='cuda')]",
             "cannot-run",
-            "a CPU kernel failed",
+            "dry_cpu_failed",
         ),
         (
             "try:\n    with torch.cuda.graph(torch.cuda.CUDAGraph()):\n        pass\n"
             "except RuntimeError:\n    raise AssertionError",
             "cannot-run",
-            "lack CUDA graphs",
+            "dry_lacks",
         ),
     ],
 )
-def test_a_verdict_does_not_rest_on_what_the_cpu_computed(body, verdict, words):
+def test_a_verdict_does_not_rest_on_what_the_cpu_computed(body, verdict, why):
     outcome = run(body)
-    assert (outcome.verdict, words in outcome.detail) == (verdict, True), outcome.detail
+    assert (outcome.verdict, outcome.reason or outcome.error) == (verdict, why), outcome.detail
     assert "operators.py" not in outcome.stderr  # a GPU's traceback has no frames of ours
+
+
+def test_compiling_a_kernel_withdraws_no_verdict():
+    outcome = run(
+        "from torch.cuda._utils import _nvrtc_compile\n"
+        "torch.cuda.init()\n"
+        "assert _nvrtc_compile('extern \"C\" __global__ void f() {}', 'f')"
+    )
+    assert (outcome.verdict, outcome.reason) == (Verdict.ABSENT, None), outcome.detail
 
 
 def bugbook_dry(*arguments, **options):
     command = [sys.executable, "-m", "bugbook", "dry", *arguments]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def closing_lines(ran):
+    """Without what differs between releases: small sizes, and the end of a kernel's name."""
+    text = "\n".join(line for line in ran.stderr.splitlines() if line.startswith("bugbook: "))
+    text = re.sub(r"\.\d+(?= GiB (allocated|reserved))|(?<=mine)\w+", "", text)
+    return re.sub(r"[\d.]+ MiB", "N MiB", text)
 
 
 PAST_THE_LIMITS = """
@@ -143,19 +169,23 @@ sys.exit(7)
 
 def test_a_command_keeps_its_streams_and_status_and_is_given_no_made_up_value():
     flags = ["--gpus", "3", "--gpu-memory", "70", "--"]
-    environment = os.environ | {"BUGBOOK_DRY_VALUES_GB": "0.5"}
+    environment = os.environ | {"BUGBOOK_DRY_VALUES_GB": "0.5", "USE_PYTORCH_KERNEL_CACHE": "0"}
     ran = bugbook_dry(*flags, sys.executable, "-c", PAST_THE_LIMITS, input="typed", env=environment)
     assert ran.returncode == 7, ran.stderr
     product, huge = ran.stdout.splitlines()
     assert product == "[[2.0, 2.0], [2.0, 2.0]] typed"
     assert "no values" in huge
-    for words in (
-        "came from the CPU",
-        "reached 64 GiB allocated",
-        "partial",
-        "cuda:2 was not used",
-    ):
-        assert words in ran.stderr
+    assert_expected_inline(
+        closing_lines(ran),
+        """\
+bugbook: no CUDA kernel ran, and any values came from the CPU (evidence: dry-gpu).
+bugbook: dry GPUs lack a profiler of kernels, so only the CPU was profiled.
+bugbook: dry GPUs lack the custom kernel mine.
+bugbook: cuda:0 had reached 64 GiB allocated, 64 GiB reserved. This peak is partial, because the command failed.
+bugbook: cuda:1 had reached N MiB allocated, N MiB reserved. This peak is partial, because the command failed.
+bugbook: cuda:2 was not used.
+bugbook: a real card needs more on top: the CUDA context (0.3 to 1 GiB for each process), and any workspaces of cuDNN and NCCL. Give --gpu-memory the card's size less those.""",
+    )
 
 
 TRAINING = """
@@ -183,10 +213,17 @@ def test_a_training_loop_runs_unedited_with_nan_for_its_loss_and_the_users_alloc
     variables = {"BUGBOOK_DRY_VALUES_GB": "0", "PYTORCH_ALLOC_CONF": "max_split_size_mb:128"}
     ran = bugbook_dry("--", sys.executable, "-c", TRAINING, env=os.environ | variables)
     assert (ran.returncode, ran.stdout.split()) == (0, [*["nan"] * 6, "128"]), ran.stderr
-    assert ran.stderr.count("BUGBOOK_DRY_VALUES_GB raises") == 1
     # The weights take 1 GiB, as do their gradients, each of Adam's two states and its temporaries.
-    for words in ("cuda:0 peaked at 5.0", "took every step", "the CUDA context"):
-        assert words in ran.stderr
+    assert_expected_inline(
+        closing_lines(ran),
+        """\
+bugbook: this number comes from tensors too large to compute on a dry GPU, so it and any others read as NaN. BUGBOOK_DRY_VALUES_GB raises the limit.
+bugbook: no CUDA kernel ran, and any values came from the CPU (evidence: dry-gpu).
+bugbook: some numbers read as NaN. If the program branched on one, its peak may differ.
+bugbook: GradScaler could not look for overflows, so it took every step.
+bugbook: cuda:0 peaked at 5 GiB allocated, 5 GiB reserved.
+bugbook: a real card needs more on top: the CUDA context (0.3 to 1 GiB for each process), and any workspaces of cuDNN and NCCL. Give --gpu-memory the card's size less those.""",
+    )
 
 
 def test_no_verdict_rests_on_a_nan(monkeypatch):

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bugbook import drygpu
-from bugbook.catalog.records import Repro, Symptom
+from bugbook.catalog.records import Repro, Signature, Symptom
 from bugbook.core.errors import UsageError
-from bugbook.drygpu import runtime
+from bugbook.drygpu import build
 from bugbook.drygpu.record import read_record, readable_kernel
 from bugbook.verdict import dry_rules
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
@@ -81,7 +81,7 @@ def test_two_first_uses_share_one_build_that_outlives_the_compiler(
         first, second = pool.map(lambda _: drygpu.environment(1, cuda_build), range(2))
     assert first == second
     (folder,) = (tmp_path / "with space" / "bugbook" / "dry-gpus").iterdir()
-    assert len(list(folder.iterdir())) == 1 + len(runtime._ALIASES)
+    assert len(list(folder.iterdir())) == 1 + len(build._ALIASES)
     assert call(first, "result = cuda.cudaSetDevice(0)") == 0
     monkeypatch.setenv("PATH", str(tmp_path))
     assert drygpu.obstacle(cuda_build) is None
@@ -160,30 +160,50 @@ TIMED_OUT = Outcome(Verdict.REPRODUCED, Evidence.DRY_GPU, Symptom.TIMEOUT, torch
 EXPECTS_A_FAULT = "try: synchronize()\nexcept E: pass\nelse: assert 0"
 
 
+def record_of(kinds):
+    log = "".join(f"{kind}\t0\t0\t0 0 0\t0 0 0\t\n" for kind in kinds.split())
+    return read_record(log + "launch\t0\t")  # with a last line that was cut short
+
+
 @pytest.mark.parametrize(
-    ("outcome", "notes", "source", "verdict"),
+    ("outcome", "notes", "source", "reason"),
     [
-        (FAILED, "loaded", "assert x", Verdict.REPRODUCED),
-        (FAILED, "", "assert x", Verdict.CANNOT_RUN),
-        (FAILED, "loaded unknown-read", "print(x)", Verdict.CANNOT_RUN),
-        (PASSED, "loaded unknown-read", "assert x.item() == 0", Verdict.CANNOT_RUN),
-        (PASSED, "loaded unknown-read", "print(x)", Verdict.ABSENT),
-        (PASSED, "loaded unsupported", "if torch.cuda.is_available(): f()", Verdict.CANNOT_RUN),
-        (FAILED, "loaded launch", EXPECTS_A_FAULT, Verdict.CANNOT_RUN),
-        (FAILED, "loaded launch", "synchronize(); assert y.is_cuda", Verdict.REPRODUCED),
-        (FAILED, "loaded launch cpu-failed", "f()", Verdict.CANNOT_RUN),
-        (PASSED, "loaded launch exact-read", "assert x", Verdict.CANNOT_RUN),
-        (FAILED, "loaded launch exact-read", "assert x", Verdict.REPRODUCED),
-        (FAILED, "loaded launch inexact-read", "assert x", Verdict.CANNOT_RUN),
-        (FAILED, "loaded launch", "assert y.is_cuda  # time.time(), except", Verdict.REPRODUCED),
-        (TIMED_OUT, "loaded computing launch", "f()", Verdict.CANNOT_RUN),
-        (TIMED_OUT, "loaded computing", "f()", Verdict.REPRODUCED),
+        (FAILED, "loaded", "assert x", None),
+        (FAILED, "", "assert x", "dry_not_loaded"),
+        (FAILED, "loaded unknown-read", "print(x)", "dry_not_computed"),
+        (PASSED, "loaded computing unknown-read", "assert x.item() == 0", "dry_not_kept"),
+        (PASSED, "loaded unknown-read", "print(x)", None),
+        (PASSED, "loaded unsupported", "if torch.cuda.is_available(): f()", "dry_lacks"),
+        (FAILED, "loaded launch", EXPECTS_A_FAULT, "dry_expects_fault"),
+        (FAILED, "loaded launch", "synchronize(); assert y.is_cuda", None),
+        (FAILED, "loaded launch cpu-failed", "f()", "dry_cpu_failed"),
+        (PASSED, "loaded set", "assert x", None),
+        (PASSED, "loaded launch exact-read", "assert x", "dry_checks_values"),
+        (FAILED, "loaded launch exact-read", "assert x", None),
+        (FAILED, "loaded launch inexact-read", "assert x", "dry_inexact"),
+        (FAILED, "loaded launch", "assert y.is_cuda  # time.time(), except", None),
+        (TIMED_OUT, "loaded computing launch", "f()", "dry_slow"),
+        (TIMED_OUT, "loaded computing", "f()", None),
     ],
 )
-def test_a_verdict_stands_only_on_what_the_stand_in_can_show(outcome, notes, source, verdict):
-    log = "".join(f"{kind}\t0\t0\t0 0 0\t0 0 0\t\n" for kind in notes.split())
-    record, checked = read_record(log + "launch\t0\t"), "assert" in source
-    assert dry_rules.apply(outcome, record, Repro(source), checked=checked).verdict == verdict
+def test_a_verdict_stands_only_on_what_the_stand_in_can_show(outcome, notes, source, reason):
+    judged = dry_rules.apply(outcome, record_of(notes), Repro(source), checked="assert" in source)
+    assert judged.reason == reason
+    assert judged.verdict == (Verdict.CANNOT_RUN if reason else outcome.verdict)
+
+
+@pytest.mark.parametrize(
+    ("signature", "verdict"),
+    [
+        (Signature((Symptom.EXCEPTION,), "must match the size"), Verdict.ABSENT),
+        (Signature((Symptom.EXCEPTION,), "illegal memory access"), Verdict.CANNOT_RUN),
+        (Signature((Symptom.SIGNAL,), "SIGSEGV"), Verdict.CANNOT_RUN),
+        (Signature((Symptom.TIMEOUT,)), Verdict.CANNOT_RUN),
+    ],
+)
+def test_a_clean_end_clears_only_an_error_of_the_host(signature, verdict):
+    record, repro = record_of("loaded launch"), Repro("f()", signature)
+    assert dry_rules.apply(PASSED, record, repro, checked=False).verdict == verdict
 
 
 @needs_compiler

@@ -9,13 +9,9 @@ from hypothesis import strategies as st
 
 from bugbook.core.errors import UsageError
 from bugbook.process.limits import Finished, Limits
+from bugbook.triage import bug_report
+from bugbook.triage.extract import paste
 from bugbook.verdict.judge import Run, judge
-
-for needed in ("markdown_it", "pyflakes"):
-    pytest.importorskip(needed, reason=f"reading a report needs {needed}")
-
-from bugbook.triage import bug_report  # noqa: E402
-from bugbook.triage.extract import paste  # noqa: E402
 
 SIZES = "RuntimeError: The size of tensor a (3) must match the size of tensor b (4)"
 INTERNAL = 'RuntimeError: n > 0 INTERNAL ASSERT FAILED at "../aten/Sum.cpp":12, please report a bug'

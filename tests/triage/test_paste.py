@@ -7,12 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bugbook.core.errors import UsageError
-from bugbook.verdict.script import Script
-
-pytest.importorskip("markdown_it", reason="`bugbook new` needs markdown-it-py")
-pytest.importorskip("pyflakes", reason="`bugbook new` needs pyflakes")
-
 from bugbook.triage.extract import paste
+from bugbook.verdict.script import Script
 
 SCRIPT = """\
 import torch

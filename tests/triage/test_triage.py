@@ -1,7 +1,11 @@
+# ruff: noqa: E501 (golden outputs)
+
 import json
+import re
 from pathlib import Path
 
 import pytest
+from expecttest import assert_expected_inline
 from toy_torch import make_python
 
 from bugbook import drygpu
@@ -9,12 +13,8 @@ from bugbook.cli import main
 from bugbook.core.host import MIB
 from bugbook.releases.job import Build
 from bugbook.releases.result import Result
+from bugbook.triage import costs
 from bugbook.verdict.outcome import Evidence, Usage, Verdict
-
-for needed in ("markdown_it", "pyflakes"):
-    pytest.importorskip(needed, reason=f"`bugbook triage` needs {needed}")
-
-from bugbook.triage import costs  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +92,7 @@ def test_a_folder_with_bad_files_in_it(toy, triage):
     ]
     summaries = {Path(summary["target"]).stem: summary for summary in table["summaries"]}
     assert summaries["c"]["outputs"][0]["stdout"] == "2\n"
-    assert "--with nowhere" in summaries["e"]["advice"][0]
+    assert (summaries["b"]["claim"], summaries["d"]["claim"]["kind"]) == (None, "output")
     assert summaries["f"]["trials"]["cpu"]["verdict"] == "absent"
 
 
@@ -104,31 +104,67 @@ def test_json_has_the_keys_of_the_matrix(toy, triage, capsys):
     assert ours["summaries"][0].keys() >= theirs["summaries"][0].keys()
 
 
-def test_the_table_and_the_comment_keep_a_report_as_text(toy, triage):
+def test_the_table_the_advice_and_the_comments(toy, triage):
     printed = triage(
-        a="import torch\nassert 0, '\\x1b[2J `@someone` <b>'", b="print(torch.ones(1))"
+        markup="import torch\nassert 0, '\\x1b[2J `@someone` <b>'",
+        module="import torch, nowhere",
+        mps="assert torch.ones(2, device='mps') == 2",
+        other="```python\ntorch.ones(2) / 0\n```\n```\nRuntimeError: bad size\n```",
+        output="```python\nprint('total', torch.ones(2))\n```\n```\ntotal 3\n```",
+        prose="It just breaks.",
     )
-    assert "\x1b" not in printed
-    assert "failed an assertion (`` AssertionError: `@someone` <b> ``)" in printed
-    assert "checked nothing" in printed.split("\n")[2]
-    assert "absent" not in printed
+    assert_expected_inline(
+        printed,
+        """\
+REPORT        TORCH  VERDICT     EVIDENCE  DETAIL
+in/markup.md  9.0.0  reproduced  real      AssertionError: `@someone` <b>
+in/module.md  9.0.0  cannot-run  real      a module is missing (ModuleNotFoundError: No module named 'nowhere')
+in/mps.md     9.0.0  cannot-run  real      this build of torch lacks the device (RuntimeError: PyTorch is not linked with support for mps de...
+in/other.md   9.0.0  different   real      ZeroDivisionError: division by zero
+in/output.md  9.0.0  cannot-run  real      it did not print the quoted output, and checked nothing
+in/prose.md   -      cannot-run  -         in/prose.md has no Python code in it.
 
+==> in/markup.md <==
+(The script came with no text, so its checks count, or else any error or crash.)
+This reproduces on torch 9.0.0 (evidence: real): the script failed an assertion (`` AssertionError: `@someone` <b> ``).
 
-COMMENT = """\
+==> in/module.md <==
+(The script came with no text, so its checks count, or else any error or crash.)
+(If nowhere is a published package, triage and matrix add it: --with nowhere.)
+There is no verdict on torch 9.0.0 (evidence: real): a module is missing (`ModuleNotFoundError: No module named 'nowhere'`).
+
+==> in/mps.md <==
+(The script came with no text, so its checks count, or else any error or crash.)
+There is no verdict on torch 9.0.0 (evidence: real): this build of torch lacks the device (`RuntimeError: PyTorch is not linked with support for mps devices`).
+
+With the CPU in the device's place, which is another test, its checks pass.
+
+==> in/other.md <==
+(It is held to `RuntimeError: bad size`, from the block at line 4.)
+This fails in another way on torch 9.0.0 (evidence: real): the script raised an error, but not as the bug does (`ZeroDivisionError: division by zero`).
+
+The report has `RuntimeError: bad size`.
+
+==> in/output.md <==
+(It is held to the output in the block at line 4.)
+(If it shows the bug, add an assert that holds where torch is right, or say how it fails: triage and new take --expect crash|hang|leak|slow|REGEX, and matrix takes --match REGEX.)
 There is no verdict on torch 9.0.0 (evidence: real): it did not print the quoted output, and checked nothing.
 
 ```text
 Reported  |  Here
 total 3   |  total 2
-```"""  # noqa: E501
+```
+
+==> in/prose.md <==
+No script could be run: `in/prose.md has no Python code in it.`
+""",
+    )
 
 
-def test_without_a_verdict_it_shows_both_outputs_and_the_flag_that_settles_it(toy, triage):
+def test_expect_settles_what_the_text_does_not(toy, triage):
     text = "```python\nprint('total', torch.ones(2))\n```\n```\ntotal 3\n```"
-    (summary,) = triage("--json", a=text)["summaries"]
-    assert summary["text"] == COMMENT
-    assert "--expect" in summary["advice"][0]
-    assert verdicts(triage("--json", "--expect", "total [^4]")) == [("a", "reproduced", None)]
+    table = triage("--json", "--expect", "total [^4]", a=text)
+    assert verdicts(table) == [("a", "reproduced", None)]
 
 
 def test_a_clean_end_is_a_pass_once_another_release_has_shown_the_bug(releases, triage):
@@ -141,9 +177,15 @@ def test_a_clean_end_is_a_pass_once_another_release_has_shown_the_bug(releases, 
 def test_the_first_stage_to_fail(toy, triage):
     code = "import torch\nassert torch.compile(lambda stage: stage < {})()"
     table = triage("--json", **{f"s{stage}": code.format(stage) for stage in range(4)})
-    endings = ["same without `torch.compile`.", "is Dynamo.", "is `aot_eager`.", "is Inductor."]
-    for summary, ending in zip(table["summaries"], endings, strict=True):
-        assert summary["text"].endswith(ending)
+    endings = [summary["text"].splitlines()[-1] for summary in table["summaries"]]
+    assert_expected_inline(
+        "\n".join(endings),
+        """\
+It does the same without `torch.compile`.
+It fails with `backend='eager'` and passes without `torch.compile`, so the first stage to fail is Dynamo.
+It passes with `backend='eager'`, so the first stage to fail is `aot_eager`.
+It passes with `backend='aot_eager'`, so the first stage to fail is Inductor.""",
+    )
 
 
 def test_memory_that_grows_is_told_from_memory_that_does_not(toy, triage):
@@ -160,7 +202,7 @@ def test_memory_that_grows_is_told_from_memory_that_does_not(toy, triage):
         ("none", "cannot-run", "no_steps"),
         ("settles", "absent", "costs"),
     ]
-    assert "by 2" in table["results"][0]["detail"]
+    assert re.search(r"by 2(\.\d+)? MiB", table["results"][0]["detail"])
 
 
 def test_the_reported_release_is_added(releases, triage):
@@ -171,7 +213,15 @@ def test_the_reported_release_is_added(releases, triage):
         ("9.0.0", "absent"),
         ("9.0.0", "absent"),
     ]
-    assert "Already in 2.1.0" in table["summaries"][0]["text"]
+    assert_expected_inline(
+        table["summaries"][0]["text"],
+        """\
+This reproduces on torch 2.1.0 (evidence: real): the script failed an assertion (`AssertionError`).
+
+This does not reproduce on torch 9.0.0 (evidence: real): its checks pass.
+
+Already in 2.1.0, the oldest release with a verdict; fixed after 2.1.0, by 9.0.0 (releases between them were not run).""",
+    )
 
 
 def test_a_claim_of_speed_is_measured_on_each_release(releases, triage):
@@ -181,8 +231,17 @@ def test_a_claim_of_speed_is_measured_on_each_release(releases, triage):
         ("absent", 5),
         ("reproduced", 5),
     ]
-    assert "3.00 times that on 2.0.0 (3.00 to 3.00" in table["results"][1]["detail"]
-    assert table["summaries"][0]["ratios"][1]["measure"].startswith("peak memory")
+    time, memory = table["summaries"][0]["ratios"]
+    assert (time["baseline"], time["low"], time["high"], memory["median"]) == ("2.0.0", 3, 3, 1)
+    assert_expected_inline(
+        table["summaries"][0]["text"],
+        """\
+This does not reproduce on torch 2.0.0 (evidence: real): it is the baseline.
+
+This reproduces on torch 2.1.0 (evidence: real): the time that it prints is 3.00 times that on 2.0.0 (3.00 to 3.00 over 5 rounds).
+
+On 2.1.0, peak memory (from a floor of 64 MiB) is 1.00 times that on 2.0.0 (1.00 to 1.00 over 5 rounds). Broke after 2.0.0, by 2.1.0 (releases between them were not run).""",
+    )
 
 
 def rounds(version, *costs):

@@ -87,8 +87,8 @@ CPU_ONLY = "torch.ones((), requires_grad=True).backward()  # not on 'cuda'\n"
 def test_a_broken_machine_is_never_a_verdict_on_the_bug(machine, monkeypatch):
     monkeypatch.setattr(Runner, "can_fork", lambda runner, repro: True)
     machine(1)
-    reasons = {46: "busy", 209: "no kernels", 35: "too old", 802: "not ready"}
-    reasons |= {803: "do not match", 804: "compatibility"}
+    reasons = {46: "gpu_busy", 209: "no_kernels", 35: "driver_too_old", 802: "gpu_not_ready"}
+    reasons |= {803: "driver_mismatch", 804: "driver_compatibility"}
     cases = [(error, USE, Verdict.CANNOT_RUN) for error in reasons]
     cases += [(error, body, Verdict.CANNOT_RUN) for error in (46, 803) for body in USES_A_GPU]
     cases += [(802, body, Verdict.CANNOT_RUN) for body in ASKS_FOR_A_GPU]
@@ -104,7 +104,7 @@ def test_a_broken_machine_is_never_a_verdict_on_the_bug(machine, monkeypatch):
     for (error, body, verdict), outcome in zip(cases, outcomes, strict=True):
         assert outcome.verdict is verdict, (error, body, outcome)
         if verdict is Verdict.CANNOT_RUN:
-            assert reasons[error] in outcome.detail
+            assert outcome.reason == reasons[error]
         else:
             assert "CUDA initialization" in outcome.stderr
 

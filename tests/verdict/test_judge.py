@@ -2,8 +2,9 @@ import pytest
 
 from bugbook.catalog.records import Signature, Symptom
 from bugbook.process.limits import describe_exit
+from bugbook.verdict import wording
 from bugbook.verdict.judge import judge_error
-from bugbook.verdict.outcome import Verdict
+from bugbook.verdict.outcome import Evidence, Outcome, Verdict
 from bugbook.verdict.reasons import Reason
 
 ANY = Signature()
@@ -12,45 +13,47 @@ ANY = Signature()
 @pytest.mark.parametrize(
     ("name", "message", "reason"),
     [
-        ("AttributeError", "module 'torch' has no attribute 'compile'", "an API is missing"),
-        ("AttributeError", "module 'torch.linalg' has no attribute 'lu'", "an API is missing"),
-        ("AttributeError", "'Tensor' object has no attribute 'mT'", "an API is missing"),
+        ("AttributeError", "module 'torch' has no attribute 'compile'", "missing_api"),
+        ("AttributeError", "module 'torch.linalg' has no attribute 'lu'", "missing_api"),
+        ("AttributeError", "'Tensor' object has no attribute 'mT'", "missing_api"),
+        ("AttributeError", "'_OpNamespace' 'aten' object has no attribute 'x'", "missing_api"),
+        ("TypeError", "sort() got an unexpected keyword argument 'stable'", "missing_api"),
+        ("ModuleNotFoundError", "No module named 'torch._refs'", "missing_module"),
+        ("ImportError", "cannot import name 'vmap' from 'torch'", "missing_module"),
+        ("AssertionError", "Torch not compiled with CUDA enabled", "no_cuda"),
+        ("RuntimeError", "Found no NVIDIA driver on your system. Please check", "no_gpu"),
+        ("RuntimeError", "CUDA error: invalid device ordinal", "too_few_gpus"),
+        ("RuntimeError", "Dynamo is not supported on Python 3.12+", "cannot_compile"),
+        ("MemoryError", "", "no_memory"),
+        # Each of these fits two reasons.
+        ("ImportError", "libc10.so: cannot open shared object file", "missing_module"),
+        ("RuntimeError", "Unexpected error from cudaGetDeviceCount: out of memory", "driver_fails"),
+        ("NameError", "name 'volume' is not defined", "undefined_name"),
+        ("OSError", "[Errno 28] No space left on device", "disk_full"),
+        ("RuntimeError", "PytorchStreamWriter failed writing file data/0", "disk_full"),
+        ("OSError", "/a/libtorch_cuda_linalg.so: file too short", "damaged_library"),
         (
-            "AttributeError",
-            "'_OpNamespace' 'aten' object has no attribute 'x'",
-            "an API is missing",
+            "URLError",
+            "<urlopen error [Errno -3] Temporary failure in name resolution>",
+            "no_network",
         ),
-        ("TypeError", "sort() got an unexpected keyword argument 'stable'", "an API is missing"),
-        ("ModuleNotFoundError", "No module named 'torch._refs'", "a module is missing"),
-        ("ImportError", "cannot import name 'vmap' from 'torch'", "a module is missing"),
-        ("AssertionError", "Torch not compiled with CUDA enabled", "has no CUDA"),
-        ("RuntimeError", "Found no NVIDIA driver on your system. Please check", "no GPU"),
-        ("RuntimeError", "CUDA error: invalid device ordinal", "too few GPUs"),
-        ("RuntimeError", "Dynamo is not supported on Python 3.12+", "cannot compile"),
-        ("MemoryError", "", "too little memory"),
-        ("NameError", "name 'volume' is not defined", "'volume'"),
-        ("OSError", "[Errno 28] No space left on device", "disk is full"),
-        ("RuntimeError", "PytorchStreamWriter failed writing file data/0", "disk is full"),
-        ("OSError", "/a/libtorch_cuda_linalg.so: file too short", "missing or damaged"),
-        ("URLError", "<urlopen error [Errno -3] Temporary failure in name resolution>", "network"),
-        ("RuntimeError", "No such operator aten::linalg_ldl_factor", "an API is missing"),
+        ("RuntimeError", "No such operator aten::linalg_ldl_factor", "missing_api"),
         (
             "NotImplementedError",
             "Trying to use forward AD with prod that does not support it",
-            "an API is missing",
+            "missing_api",
         ),
-        ("ProcessExitedException", "process 0 terminated with signal SIGKILL", "killed from"),
-        ("RuntimeError", "DataLoader worker (pid 7) is killed by signal: Killed. ", "killed from"),
-        ("AttributeError", "module 'einops' has no attribute 'pack'", "an API is missing"),
-        ("RuntimeError", "Distributed package doesn't have NCCL built in", "has no CUDA"),
-        ("OSError", "[Errno 12] Cannot allocate memory", "too little memory"),
-        ("EOFError", "EOF when reading a line", "reads stdin"),
+        ("ProcessExitedException", "process 0 terminated with signal SIGKILL", "killed"),
+        ("RuntimeError", "DataLoader worker (pid 7) is killed by signal: Killed. ", "killed"),
+        ("AttributeError", "module 'einops' has no attribute 'pack'", "missing_api"),
+        ("RuntimeError", "Distributed package doesn't have NCCL built in", "no_cuda"),
+        ("OSError", "[Errno 12] Cannot allocate memory", "no_memory"),
+        ("EOFError", "EOF when reading a line", "reads_stdin"),
     ],
 )
 def test_an_obstacle_is_not_a_failure(name, message, reason):
     outcome = judge_error(name, message, ANY)
-    assert (outcome.verdict, outcome.symptom) == (Verdict.CANNOT_RUN, None)
-    assert reason in outcome.detail
+    assert (outcome.verdict, outcome.symptom, outcome.reason) == (Verdict.CANNOT_RUN, None, reason)
 
 
 @pytest.mark.parametrize(
@@ -93,9 +96,14 @@ def test_a_workers_traceback_that_names_no_error_is_still_a_failure():
     assert judge_error("ProcessRaisedException", message, ANY).verdict is Verdict.REPRODUCED
 
 
-def test_every_reason_has_its_words():
-    bare = {reason for reason in Reason if reason.words("about") == "about"}
-    assert bare == {Reason.UNAVAILABLE, Reason.RECORDED, Reason.UNREADABLE, Reason.COSTS}
+def test_advice_is_given_once_and_dry_gpus_are_not_advised_on_dry_gpus():
+    def advice(evidence, *reasons):
+        outcomes = [Outcome(Verdict.CANNOT_RUN, evidence, reason=reason) for reason in reasons]
+        return list(wording.advice(outcomes))
+
+    reasons = (Reason.NO_GPU, Reason.NO_CUDA, Reason.SYNTAX, Reason.TIME_LIMIT)
+    assert advice(Evidence.REAL, *reasons) == [Reason.NO_GPU.advice, Reason.TIME_LIMIT.advice]
+    assert advice(Evidence.DRY_GPU, *reasons) == [Reason.TIME_LIMIT.advice]
 
 
 def test_an_obstacle_can_be_the_bug():

@@ -17,37 +17,43 @@ from bugbook.verdict.runner import Runner
 
 pytestmark = pytest.mark.slow
 
+# A script, its verdict and symptom, and how its reason, or else its failure, begins.
 ENDINGS = [
-    ("pass", "cannot-run", None, "checked nothing"),
-    ("assert True\nsys.exit(0)", "absent", None, "passed"),
+    ("pass", "cannot-run", None, "checks_nothing"),
+    ("assert True\nsys.exit(0)", "absent", None, ""),
     ("assert sys.argv == ['repro.py'] and globals()['__name__'] == '__main__'", "absent", None, ""),
     ("assert 1 == 2, 'wrong sum'", "reproduced", "assertion", "AssertionError: wrong sum"),
-    ("class Mine(AssertionError): pass\nraise Mine('x')", "reproduced", "assertion", ": x"),
+    (
+        "class Mine(AssertionError): pass\nraise Mine('x')",
+        "reproduced",
+        "assertion",
+        "AssertionError: x",
+    ),
     ("raise RuntimeError('one\\ntwo')", "reproduced", "exception", "RuntimeError: one"),
-    ("raise KeyboardInterrupt", "cannot-run", None, "stopped from outside"),
-    ("os.kill(os.getpid(), 15)", "cannot-run", None, "stopped from outside (SIGTERM)"),
-    ("os.killpg(0, 1)", "cannot-run", None, "stopped from outside (SIGHUP)"),
-    ("os._exit(0)\nassert False", "cannot-run", None, "before the script's end"),
-    ("assert True\nos._exit(0)", "absent", None, "passed"),
-    ("open('/dev/full', 'wb', 0).write(b'x')", "cannot-run", None, "the disk is full"),
+    ("raise KeyboardInterrupt", "cannot-run", None, "stopped KeyboardInterrupt"),
+    ("os.kill(os.getpid(), 15)", "cannot-run", None, "stopped SIGTERM"),
+    ("os.killpg(0, 1)", "cannot-run", None, "stopped SIGHUP"),
+    ("os._exit(0)\nassert False", "cannot-run", None, "left_early"),
+    ("assert True\nos._exit(0)", "absent", None, ""),
+    ("open('/dev/full', 'wb', 0).write(b'x')", "cannot-run", None, "disk_full"),
     ("sys.exit(3)", "reproduced", "exception", "exit status 3"),
     ("sys.exit('bad value')", "reproduced", "exception", "exit status 1: bad value"),
     ("os.abort()", "reproduced", "signal", "SIGABRT"),
     ("os.killpg(0, 11)", "reproduced", "signal", "SIGSEGV"),
     ("import atexit; atexit.register(os.abort)", "reproduced", "signal", "SIGABRT"),
     ("class A:\n def __del__(s, f=os.abort): f()\na = A()", "reproduced", "signal", "SIGABRT"),
-    ("while True: pass", "cannot-run", None, "time limit of 2 s"),
-    ("os.chdir('/'); assert False, 'moved'", "reproduced", "assertion", "moved"),
-    ("os.remove('repro.py'); os.rmdir(os.getcwd()); assert 1", "absent", None, "passed"),
-    ("if not os.fork(): raise ValueError\nassert os.wait()", "absent", None, "passed"),
-    ("torch.newer()", "cannot-run", None, "an API is missing"),
+    ("while True: pass", "cannot-run", None, "time_limit 2 s"),
+    ("os.chdir('/'); assert False, 'moved'", "reproduced", "assertion", "AssertionError: moved"),
+    ("os.remove('repro.py'); os.rmdir(os.getcwd()); assert 1", "absent", None, ""),
+    ("if not os.fork(): raise ValueError\nassert os.wait()", "absent", None, ""),
+    ("torch.newer()", "cannot-run", None, "missing_api"),
     ("torch.buggy()", "reproduced", "exception", "NameError"),
-    ("print(volume)", "cannot-run", None, "'volume'"),
-    ("def broken(:", "cannot-run", None, "cannot parse"),
-    ("input()", "cannot-run", None, "reads stdin"),
-    ("while True: print('x' * 1000)", "cannot-run", None, "output limit of 4 MiB"),
-    ("x = b'x' * 2**28\nwhile True: pass", "cannot-run", None, "memory limit of 128 MiB"),
-    ("os.kill(os.getpid(), 9)", "cannot-run", None, "killed from outside"),
+    ("print(volume)", "cannot-run", None, "undefined_name"),
+    ("def broken(:", "cannot-run", None, "syntax"),
+    ("input()", "cannot-run", None, "reads_stdin"),
+    ("while True: print('x' * 1000)", "cannot-run", None, "output_limit 4 MiB"),
+    ("x = b'x' * 2**28\nwhile True: pass", "cannot-run", None, "memory_limit 128 MiB"),
+    ("os.kill(os.getpid(), 9)", "cannot-run", None, "killed"),
 ]
 
 
@@ -74,10 +80,11 @@ def test_each_ending_has_its_verdict_and_spares_the_next_script(
 ):
     sources = [f"import os, sys, torch\n{body}\n", "import torch\nprint('next')\nassert torch"]
     first, second = run(
-        sources, seconds=2 if "time limit" in detail else 60, memory_bytes=128 * MIB
+        sources, seconds=2 if "time_limit" in detail else 60, memory_bytes=128 * MIB
     )
     assert (first.verdict, first.symptom) == (verdict, symptom)
-    assert detail in first.detail
+    why = f"{first.reason} {first.about or first.error}" if first.reason else first.failure
+    assert why.startswith(detail)
     assert (second.verdict, second.stdout, second.stderr) == (Verdict.ABSENT, "next\n", "")
     assert second.torch == "9.1.0+toy"
 
