@@ -36,17 +36,11 @@ _FIRST_TO_FAIL = {
 }
 
 
-def rows(investigation: Investigation) -> Iterator[tuple[str, ...]]:
-    for result in _scrubbed(investigation):
+def rows(found: Investigation) -> Iterator[tuple[str, ...]]:
+    for result in _scrubbed(found):
         evidence = result.evidence if result.runs else "-"
         detail = text.printable(_cut(result.detail, _KEPT_DETAIL // 2))
-        yield (
-            text.printable(investigation.name),
-            result.torch or "-",
-            result.verdict,
-            evidence,
-            detail,
-        )
+        yield text.printable(found.name), result.torch or "-", result.verdict, evidence, detail
 
 
 def claimed(claim: Claim) -> str:
@@ -60,17 +54,17 @@ def claimed(claim: Claim) -> str:
     return f"It is held to {_code(claim.words)}, from {claim.place}."
 
 
-def comment(investigation: Investigation) -> str:
-    return "\n\n".join(lines(investigation))
+def comment(found: Investigation) -> str:
+    return "\n\n".join(lines(found))
 
 
-def lines(investigation: Investigation) -> Iterator[str]:
+def lines(found: Investigation) -> Iterator[str]:
     """The comment's paragraphs, in Markdown, which also read well in a terminal."""
-    if not investigation.report.has_script:
-        yield f"No script could be run: {_code(_scrubbed(investigation)[0].detail, 400)}"
+    if not found.report.has_script:
+        yield f"No script could be run: {_code(_scrubbed(found)[0].detail, 400)}"
         return
-    claim, shown = investigation.report.claim, None
-    for result in _scrubbed(investigation):
+    claim, shown = found.report.claim, None
+    for result in _scrubbed(found):
         evidence = f" (evidence: {result.evidence})" if result.runs else ""
         opening = f"{_OPENINGS[result.verdict]} {_where(result)}{evidence}"
         yield f"{opening}: {_in_words(claim, result)}."
@@ -79,7 +73,7 @@ def lines(investigation: Investigation) -> Iterator[str]:
             yield f"The report has {_code(claim.words)}."
         elif output != shown and _shows_its_output(result):
             yield from _outputs(claim.quoted, shown := output)
-    if notes := " ".join(_notes(investigation)):
+    if notes := " ".join(_notes(found)):
         yield notes
 
 
@@ -123,67 +117,56 @@ def _outputs(quoted: str, printed: str) -> Iterator[str]:
             yield f"{label}\n{markup.fence(output)}"
 
 
-def _notes(investigation: Investigation) -> Iterator[str]:
+def _notes(found: Investigation) -> Iterator[str]:
     """Sentences on what is known beyond the verdicts."""
-    target, results = investigation.report.target, investigation.results
+    target, results = found.report.target, found.results
     if target.ranks > 1:
         yield f"It ran as {target.ranks} ranks on one machine."
     if any(result.evidence is Evidence.DRY_GPU for result in results):
         yield wording.DRY
-    if cpu := investigation.reruns.get("cpu"):
-        detail = _in_words(investigation.report.claim, cpu.scrubbed(target.source))
+    if cpu := found.reruns.get("cpu"):
+        detail = _in_words(found.report.claim, cpu.scrubbed(target.source))
         yield f"With the CPU in the device's place, which is another test, {detail}."
-    yield from _first_to_fail(investigation)
-    for ratio in investigation.ratios:
+    yield from _first_to_fail(found)
+    for ratio in found.ratios:
         if not any(result.about == str(ratio) for result in results):
             yield markup.escape(f"On {ratio.torch}, {ratio}.")
     if (summary := summarise(results)).changes:
         yield markup.escape(f"{str(summary)[0].upper()}{str(summary)[1:]}.")
-    if investigation.report.nightly and any(
-        b.release == investigation.report.release for b in investigation.builds
-    ):
-        yield f"The report's build came before the release of {investigation.report.release}."
+    if found.report.nightly and any(b.release == found.report.release for b in found.builds):
+        yield f"The report's build came before the release of {found.report.release}."
 
 
-def advice(investigation: Investigation) -> Iterator[str]:
+def advice(found: Investigation) -> Iterator[str]:
     """Sentences on the flags that would help."""
-    yield from wording.advice(investigation.results)
-    if not investigation.ratios and any(
-        result.reason is Reason.NO_BASELINE for result in investigation.results
-    ):
+    yield from wording.advice(found.results)
+    if not found.ratios and any(result.reason is Reason.NO_BASELINE for result in found.results):
         yield "With --torch OLD,NEW, it is measured on both."
 
 
 def as_json(investigations: Sequence[Investigation]) -> dict[str, Any]:
-    table = text.as_json(
-        [
-            (investigation.report.target, _scrubbed(investigation))
-            for investigation in investigations
-        ]
-    )
-    for investigation, summary in zip(investigations, table["summaries"], strict=True):
-        report = investigation.report
-        trials = {
-            name: r.scrubbed(report.target.source) for name, r in investigation.reruns.items()
-        }
+    table = text.as_json([(found.report.target, _scrubbed(found)) for found in investigations])
+    for found, summary in zip(investigations, table["summaries"], strict=True):
+        report = found.report
+        trials = {name: r.scrubbed(report.target.source) for name, r in found.reruns.items()}
         summary |= {
-            "text": comment(investigation),
+            "text": comment(found),
             "claim": dataclasses.asdict(report.claim) if report.has_script else None,
             "reported": report.release or None,
-            "advice": list(advice(investigation)),
+            "advice": list(advice(found)),
             "trials": {name: result.to_json() for name, result in trials.items()},
-            "ratios": [dataclasses.asdict(ratio) for ratio in investigation.ratios],
+            "ratios": [dataclasses.asdict(ratio) for ratio in found.ratios],
         }
     return table
 
 
-def _first_to_fail(investigation: Investigation) -> Iterator[str]:
-    tried = [stage for stage in reruns.STAGES if stage in investigation.reruns]
+def _first_to_fail(found: Investigation) -> Iterator[str]:
+    tried = [stage for stage in reruns.STAGES if stage in found.reruns]
     if not tried:
         return
-    last = investigation.reruns[tried[-1]]
+    last = found.reruns[tried[-1]]
     if last.ran_to_its_end:
-        own = re.search(r"backend ?= ?(?![ '\"]*inductor)", investigation.report.target.source)
+        own = re.search(r"backend ?= ?(?![ '\"]*inductor)", found.report.target.source)
         yield _FIRST_TO_FAIL[tried[-1]].format("the script's own backend" if own else "Inductor")
     elif last.verdict is Verdict.REPRODUCED:
         yield "It does the same without `torch.compile`."
@@ -192,8 +175,8 @@ def _first_to_fail(investigation: Investigation) -> Iterator[str]:
         yield f"The first stage to fail is unknown, because {how} the verdict is {last.verdict}."
 
 
-def _scrubbed(investigation: Investigation) -> list[Result]:
-    return [result.scrubbed(investigation.report.target.source) for result in investigation.results]
+def _scrubbed(found: Investigation) -> list[Result]:
+    return [result.scrubbed(found.report.target.source) for result in found.results]
 
 
 def _cut(words: str, kept: int) -> str:
