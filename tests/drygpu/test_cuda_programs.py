@@ -305,6 +305,16 @@ def test_inductor(dtype, tolerance):
 
 
 @needs_ampere
+def test_inductor_has_values_in_memory_that_had_none():
+    compiled, x = torch.compile(lambda x: x.exp() + 1), torch.zeros(8, device="cuda")
+    compiled(x)
+    with without_values():
+        freed = [x + 1 for _ in range(64)]
+    del freed
+    assert compiled(x).tolist() == [2] * 8
+
+
+@needs_ampere
 def test_an_autotuned_triton_kernel_in_bfloat16():
     import triton
     import triton.language as tl

@@ -53,7 +53,7 @@ def install() -> None:
         _wrap_new_operators(lambda name: True)
 
     torch.ops.load_library = load_and_wrap  # type: ignore[method-assign]
-    _hide_from_dynamo(Kernel.__call__)
+    hide_from_dynamo(Kernel.__call__)
 
 
 def register(name: str, key: str, kernel: Callable[..., Any]) -> None:
@@ -84,7 +84,7 @@ def _is_view(name: str) -> bool:
     return any(result.alias_info and not result.alias_info.is_write for result in returns)
 
 
-def _hide_from_dynamo(function: Any) -> None:
+def hide_from_dynamo(function: Any) -> None:
     """Keep Dynamo from compiling our frames, between the graphs of a compiled function."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP

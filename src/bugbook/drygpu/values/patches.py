@@ -21,6 +21,7 @@ def install() -> None:
     _profile_the_cpu_alone()
     _print_without_values()
     _note_peaks()
+    _recycle_inductor_buffers()
 
 
 def _avoid_cudnn_plans() -> None:
@@ -110,6 +111,20 @@ def _note_peaks() -> None:
 
     internals._cuda_resetPeakMemoryStats = note_and_reset
     atexit.register(note)
+
+
+def _recycle_inductor_buffers() -> None:
+    """Have Inductor's buffers forget their last owner. It allocates without the dispatcher."""
+    guards: Any = torch._C._dynamo.guards
+    allocate = guards._empty_strided_cuda
+
+    def allocate_and_recycle(*args: Any) -> Any:
+        x = allocate(*args)
+        standin.recycle(x.data_ptr(), tensors.extent(x))
+        return x
+
+    operators.hide_from_dynamo(allocate_and_recycle)
+    guards._empty_strided_cuda = allocate_and_recycle
 
 
 def skip_inductor_benchmarks(benchmarking: Any) -> None:
