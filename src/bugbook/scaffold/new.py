@@ -172,7 +172,7 @@ def _gpus_needed(source: str, outcome: Outcome, dry_gpus: int) -> int:
 def _check_id(name: str) -> None:
     if not re.fullmatch(discovery.ID_PATTERN, name) or len(name) > MAX_ID:
         raise UsageError(
-            f"--id {name!r} must be at most {MAX_ID} lower-found letters, digits and "
+            f"--id {name!r} must be at most {MAX_ID} lower-case letters, digits and "
             "underscores, and start with a letter."
         )
 
