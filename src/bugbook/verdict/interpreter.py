@@ -14,7 +14,7 @@ from bugbook.catalog.records import Repro, Symptom
 from bugbook.core import host
 from bugbook.core.errors import UsageError
 from bugbook.core.host import MIB
-from bugbook.drygpu.record import read_record
+from bugbook.drygpu import read_record
 from bugbook.process.checks import SCRIPT
 from bugbook.process.limits import Limits
 from bugbook.process.server import ForkServer

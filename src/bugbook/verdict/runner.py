@@ -11,7 +11,7 @@ from pathlib import Path
 from bugbook import drygpu
 from bugbook.catalog.records import WRONG_VALUE, Repro
 from bugbook.core import host
-from bugbook.drygpu.runtime import MAX_GPUS
+from bugbook.drygpu import MAX_GPUS
 from bugbook.process import sandbox
 from bugbook.verdict.interpreter import Interpreter
 from bugbook.verdict.obstacles import LACKS_A_GPU
