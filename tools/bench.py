@@ -13,11 +13,12 @@ from bugbook import drygpu
 from bugbook.core import host, markup
 from bugbook.core.errors import UsageError, exit_status, unknown
 from bugbook.kernels import route
-from bugbook.measure import benchmark, units
-from bugbook.measure.benchmark import Benchmark
+from bugbook.measure import units
 from bugbook.measure.machine import Machine
 from bugbook.process.command import run_process
 from bugbook.process.limits import Limits
+from tools import benchmark
+from tools.benchmark import Benchmark
 from tools.common import ROOT, kernel_bugs
 
 CPU_SHRINK = 64
@@ -31,7 +32,7 @@ def cases(ids: Sequence[str] = ()) -> list[Benchmark]:
     known = kernel_bugs()
     for name in set(ids) - set(known):
         raise unknown("benchmark", name, known)
-    modules = [importlib.import_module(f"bugbook.bugs.{name}.benchmark") for name in ids or known]
+    modules = [importlib.import_module(f"tools.benchmarks.{name}") for name in ids or known]
     return [case for module in modules for case in module.CASES]
 
 
@@ -118,7 +119,7 @@ def overhead(turns: int = 1000) -> int:
     machine.prepare()
     import triton
 
-    from bugbook.measure import overhead  # imports Triton
+    from tools import overhead  # imports Triton
 
     if triton.knobs.runtime.interpret:
         raise UsageError("Triton's interpreter makes no launch to time. Unset TRITON_INTERPRET.")

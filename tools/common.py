@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 def kernel_bugs() -> list[str]:
     """The ids of the bugs whose fix has a Triton kernel, in reading order."""
     bugs = discovery.built_in().all_bugs()
-    return [bug.id for bug in bugs if (bug.folder / "benchmark.py").exists()]
+    return [bug.id for bug in bugs if (ROOT / f"tools/benchmarks/{bug.id}.py").exists()]
 
 
 def python(*arguments: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:

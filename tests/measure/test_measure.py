@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
@@ -8,14 +6,13 @@ from hypothesis import strategies as st
 from support import DEVICE, needs_gpus, shapes, tensors
 
 from bugbook.kernels.layout import coalesce
-from bugbook.measure import benchmark, units
+from bugbook.measure import units
 from bugbook.measure.growth import exponent
 from bugbook.measure.machine import Machine
 from bugbook.measure.memory import held_by_step, peak_bytes, timeline
 from bugbook.measure.placement import WrongDevice
 from bugbook.measure.sweep import sizes_up_to, sweep
 from bugbook.measure.timing import time_steps
-from tools import bench
 
 CPU = torch.device("cpu")
 
@@ -149,41 +146,3 @@ def test_coalescing_keeps_every_pair_of_addresses(data):
         return sorted(zip(*views, strict=True))
 
     assert addresses(*coalesce(shape, *pair)) == addresses(shape, *pair)
-
-
-@pytest.mark.parametrize("case", bench.cases(), ids=lambda case: case.name)
-def test_a_benchmark_refuses_to_time_a_wrong_result(case):
-    def halved(x):
-        return case.ours(x / 2 - 0.25)
-
-    with pytest.raises(AssertionError):
-        benchmark.measure(dataclasses.replace(case, ours=halved), DEVICE, shrink=2**13)
-
-
-def test_without_a_gpu_the_table_says_so_and_judges_no_target(monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert bench.main(cpu_shrink=2**13) == 0
-    printed = capsys.readouterr().out
-    assert "No GPU" in printed
-    assert all(case.name in printed for case in bench.cases())
-    assert "met" not in printed
-    assert "MISSED" not in printed
-
-
-def test_a_wrong_kernel_costs_the_benchmark_only_its_own_row(monkeypatch, capsys):
-    first, second, *_ = bench.cases()
-    wrong = dataclasses.replace(first, ours=lambda x: first.ours(x / 2 - 0.25))
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(bench, "cases", lambda ids: [wrong, second])
-    assert bench.main(cpu_shrink=2**13) == 1
-    *_, failed, measured = capsys.readouterr().out.splitlines()
-    assert "FAILED: AssertionError" in failed
-    assert second.name in measured
-    assert "FAILED" not in measured
-
-
-@needs_gpus()
-@pytest.mark.parametrize("case", bench.cases(), ids=lambda case: case.name)
-def test_a_kernel_allocates_its_outputs_and_at_most_a_mebibyte(kernels, case):
-    assert benchmark.scratch_bytes(case, DEVICE, shrink=16) <= 2**20
-    assert kernels

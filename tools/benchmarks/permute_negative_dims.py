@@ -1,7 +1,7 @@
 import torch
 
 from bugbook.bugs.permute_negative_dims.fix import permute
-from bugbook.measure.benchmark import Benchmark
+from tools.benchmark import Benchmark
 
 CASES = [
     Benchmark(

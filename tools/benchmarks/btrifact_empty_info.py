@@ -3,7 +3,7 @@ from torch import Tensor
 
 from bugbook.bugs.btrifact_empty_info.factor import Factors
 from bugbook.bugs.btrifact_empty_info.fix import lu_factor
-from bugbook.measure.benchmark import Benchmark
+from tools.benchmark import Benchmark
 
 
 def _multiplies_back(a: Tensor, ours: Factors, theirs: Factors) -> None:

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bugbook.measure.benchmark import Benchmark
+from tools.benchmark import Benchmark
 
 _CALLS = 50  # in a turn: too few to fill a GPU's queue, so that no launch waits for it
 
