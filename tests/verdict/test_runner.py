@@ -49,6 +49,8 @@ ENDINGS = [
     ("torch.newer()", "cannot-run", None, "missing_api"),
     ("torch.buggy()", "reproduced", "exception", "NameError"),
     ("print(volume)", "cannot-run", None, "undefined_name"),
+    ("import builtins; builtins.open = None\nprint(volume)", "cannot-run", None, "undefined_name"),
+    ("import builtins; builtins.open = None\nassert True", "absent", None, ""),
     ("def broken(:", "cannot-run", None, "syntax"),
     ("input()", "cannot-run", None, "reads_stdin"),
     ("while True: print('x' * 1000)", "cannot-run", None, "output_limit 4 MiB"),

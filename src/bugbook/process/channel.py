@@ -12,6 +12,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from io import FileIO
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def encode(message: Message) -> bytes:
 
 def send(kind: str, **facts: Any) -> None:
     # One appended write, so that threads and processes cannot mix their lines.
-    with open(PATH, "ab", 0) as file:  # noqa: PTH123
+    with FileIO(PATH, "a") as file:  # not open(), which a script may have mocked
         file.write(encode(dict(facts, kind=kind)))
 
 

@@ -28,6 +28,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -54,7 +55,7 @@ def note(kind: str, **facts: Any) -> None:
     if event not in _recent[-1:] and sum(e["kind"] == kind for e in _recent) < _MOST_EVENTS:
         _recent.append(event)
         # As channel.send does. A spawned process loads this file alone, so cannot import that.
-        with suppress(OSError), open(_log, "ab", 0) as file:  # noqa: PTH123
+        with suppress(OSError), FileIO(_log, "a") as file:
             file.write(f"\n{json.dumps(event)}\n".encode())
 
 

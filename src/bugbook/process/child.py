@@ -48,6 +48,7 @@ def main(preload: list[str], idle_seconds: float | None) -> int:
         gc.freeze()  # or each fork's first collection would copy the whole heap
     request, rank = fork_per_request(idle_seconds)
     if "call" in request:
+        del sys.modules["__main__"].__file__  # or multiprocessing's spawn would run this file
         load(request["call"], **request["arguments"])
         os._exit(0)  # unloading torch takes a second
     return script_runner.main(request, rank)

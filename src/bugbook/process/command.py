@@ -71,7 +71,8 @@ class Command(Child):
         try:
             descriptor, path = tempfile.mkstemp(prefix="bugbook-channel-", dir=folder)
             self.callback(os.close, descriptor)
-            self.callback(Path(path).unlink, missing_ok=True)
+            self.channel_file = Path(path)
+            self.callback(self.channel_file.unlink, missing_ok=True)
             self.process = self.enter_context(
                 subprocess.Popen(
                     command,
@@ -96,14 +97,23 @@ class Command(Child):
     def poll(self) -> int | None:
         return self.process.poll()
 
-    def memory_bytes(self, tree: list[psutil.Process]) -> int:
-        total = 0
+    def tree(self) -> list[psutil.Process]:
+        """The process and its descendants."""
+        if self.poll() is None:  # or its number may be another's by now
+            with suppress(psutil.Error):
+                root = psutil.Process(self.pid)
+                return [root, *root.children(recursive=True)]
+        return []
+
+    def census(self) -> tuple[int, int]:
+        tree, resident = self.tree(), 0
         for process in tree:
             with suppress(psutil.Error):
-                total += process.memory_info().rss
-        return total
+                resident += process.memory_info().rss
+        return len(tree), resident
 
     def kill(self) -> None:
+        """End it and all its descendants."""
         if self._killed:
             return
         self._signal_group(signal.SIGSTOP)  # so that it cannot grow while it is counted

@@ -43,10 +43,10 @@ class Fork(Child):
             os.kill(self.pid, signal.SIGKILL)
             self._wait(0)
 
-    def memory_bytes(self, tree: list[psutil.Process]) -> int:
-        with suppress(psutil.Error, IndexError):  # it has just ended
-            return _private_bytes(tree[0]) - self._inherited_bytes
-        return 0
+    def census(self) -> tuple[int, int]:
+        with suppress(psutil.Error):  # it has just ended
+            return 1, _private_bytes(psutil.Process(self.pid)) - self._inherited_bytes
+        return 0, 0
 
     def _wait(self, options: int) -> int | None:
         if self._returncode is None:

@@ -77,7 +77,8 @@ class _Idle:
 
     @property
     def usable(self) -> bool:
-        return self.server.poll() is None and time.monotonic() - self.since < _WARM_SECONDS
+        alive = self.server.poll() is None and self.server.channel_file.exists()
+        return alive and time.monotonic() - self.since < _WARM_SECONDS
 
 
 _idle: dict[int, list[_Idle]] = {}  # by process, since a fork must leave its parent's alone

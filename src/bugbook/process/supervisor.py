@@ -6,10 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
-
-import psutil
 
 from bugbook.process import channel, stopping
 from bugbook.process.limits import Finished, Limit, Limits
@@ -45,11 +43,11 @@ class Child(ExitStack, ABC):
 
     @abstractmethod
     def kill(self) -> None:
-        """End it and its descendants, and wait for it."""
+        """End it, and wait for it."""
 
     @abstractmethod
-    def memory_bytes(self, tree: list[psutil.Process]) -> int:
-        """The memory that counts toward its limit."""
+    def census(self) -> tuple[int, int]:
+        """The processes and the bytes of memory that count toward its limits."""
 
     def set_limits(self, limits: Limits, *, waiting: bool = False) -> None:
         """Hold it to `limits` from now on, with the clock started again."""
@@ -95,14 +93,6 @@ class Child(ExitStack, ABC):
         code = self.exit["code"] if self.exit and not self.exceeded else self.poll()
         return Finished(code or 0, stdout, stderr, self.exceeded)
 
-    def tree(self) -> list[psutil.Process]:
-        """The process and its descendants."""
-        if self.poll() is None:  # or its number may be another's by now
-            with suppress(psutil.Error):
-                root = psutil.Process(self.pid)
-                return [root, *root.children(recursive=True)]
-        return []
-
     def _limit_passed(self) -> Limit | None:
         before, self._timed_at = self._timed_at, time.monotonic()
         self._seconds_left[self._waiting] -= self._timed_at - before
@@ -111,10 +101,10 @@ class Child(ExitStack, ABC):
         if min(self._seconds_left.values()) < 0:
             return "time"
         if self._timed_at - self._counted_at > _CENSUS_SECONDS:
-            tree, self._counted_at = self.tree(), time.monotonic()
-            if len(tree) > self._limits.processes:
+            (processes, memory_bytes), self._counted_at = self.census(), time.monotonic()
+            if processes > self._limits.processes:
                 return "processes"
-            if self.memory_bytes(tree) > self._limits.memory_bytes:
+            if memory_bytes > self._limits.memory_bytes:
                 return "memory"
         return None
 
