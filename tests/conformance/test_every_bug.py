@@ -81,4 +81,5 @@ def test_the_repros_stand_alone_on_old_pythons(bug):
 @each_bug
 def test_no_code_outside_its_folder_names_it(bug):
     elsewhere = [p for p in discovery.PACKAGE.rglob("*.py") if bug.folder not in p.parents]
-    assert {path.name for path in elsewhere if bug.id in path.read_text()} <= {"fixes.py"}
+    naming_it = {path.name for path in elsewhere if bug.id in path.read_text()}
+    assert naming_it <= {"fixes.py", "migration.py"}  # which lists stored notebooks' old imports
