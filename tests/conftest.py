@@ -67,7 +67,10 @@ def either_path(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def _keep_signal_handlers():
     """The command line installs its own, and many tests call it in this process."""
-    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    before = {
+        number: signal.getsignal(number)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    }
     yield
     for number, handler in before.items():
         signal.signal(number, handler)

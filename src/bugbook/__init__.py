@@ -4,17 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bugbook.auditing.run import audit
     from bugbook.core.errors import UsageError
     from bugbook.hunt.checking import assert_clean, check
     from bugbook.hunt.findings.records import Finding
     from bugbook.report.workbook import Workbook
 
-__all__ = ["Finding", "UsageError", "Workbook", "assert_clean", "check"]
+__all__ = ["Finding", "UsageError", "Workbook", "assert_clean", "audit", "check"]
 _MODULES = {
     "Finding": "hunt.findings.records",
     "UsageError": "core.errors",
     "Workbook": "report.workbook",
     "assert_clean": "hunt.checking",
+    "audit": "auditing.run",
     "check": "hunt.checking",
 }
 

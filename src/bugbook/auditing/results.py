@@ -1,0 +1,143 @@
+"""What an audit saw: as data, as text and as JSON."""
+
+import os
+import textwrap
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from bugbook.auditing import watchers
+from bugbook.core import stored
+from bugbook.process.supervisor import Message
+
+_LIMITS = (
+    "Not seen: the inside of kernels that torch.compile generates, and any Python that was "
+    "started with -E, -I or -S."
+)
+
+
+@dataclass
+class Hit:
+    """One bug at one line, over all threads and processes."""
+
+    bug: str
+    title: str
+    file: str  # empty where no line of the program was running
+    line: int
+    user_file: str | None  # the user's own line, where `file` is in an installed library
+    user_line: int | None
+    calls: int
+    seen: str
+    silent: bool
+    workaround: str
+    workaround_code: str
+    fixed_in: str | None
+    notebook: str | None
+
+    @property
+    def headline(self) -> str:
+        return f"{_place(self.file, self.line)}: {self.bug}: {self.seen}"
+
+
+class Audit:
+    """Its `hits` come with silent wrong results first. Printing it gives the whole account."""
+
+    def __init__(self, watched: Collection[str], ignored: Collection[str] = ()) -> None:
+        self.watched, self._ignored_bugs = list(watched), ignored
+        self.torch: list[str] = []  # the versions that were watched
+        self.not_watched: dict[str, list[str]] = {}  # each bug, with the reasons
+        self._hits: dict[tuple[str, str, int], Hit] = {}
+        self._sampled: dict[tuple[str, str, int], None] = {}
+
+    @property
+    def hits(self) -> list[Hit]:
+        return [hit for hit in self._in_order() if hit.bug not in self._ignored_bugs]
+
+    @property
+    def ignored(self) -> list[Hit]:
+        return [hit for hit in self._in_order() if hit.bug in self._ignored_bugs]
+
+    def add(self, message: Message) -> Hit | None:
+        """Take in a watcher's message. Return its hit if that is new, and not ignored."""
+        if message["kind"] == "began":
+            self.torch = sorted({*self.torch, message["torch"]})
+        elif message["kind"] == "unwatched":
+            self.cannot_watch(message["bug"], message["why"])
+        elif message["kind"] == "sampled":
+            self._sampled[_key(message)] = None
+        elif known := self._hits.get(_key(message)):
+            known.calls += message["calls"]
+        else:
+            hit = self._hits[_key(message)] = _hit_of(message)
+            return None if hit.bug in self._ignored_bugs else hit
+        return None
+
+    def cannot_watch(self, bug: str, why: str) -> None:
+        if why not in self.not_watched.setdefault(bug, []):
+            self.not_watched[bug].append(why)
+
+    def to_json(self) -> str:
+        names = ("torch", "hits", "ignored", "watched", "not_watched")
+        return stored.to_json({name: getattr(self, name) for name in names})
+
+    def __repr__(self) -> str:
+        paragraphs = [*map(_describe, self.hits), "\n".join(self._closing_lines())]
+        # A terminal must not obey a file's name or an error's message.
+        return "".join(c if c.isprintable() or c == "\n" else " " for c in "\n\n".join(paragraphs))
+
+    def _in_order(self) -> list[Hit]:
+        return sorted(self._hits.values(), key=lambda hit: (not hit.silent, hit.file, hit.line))
+
+    def _closing_lines(self) -> Iterator[str]:
+        found = {0: "No hit", 1: "1 hit"}.get(len(self.hits), f"{len(self.hits)} hits")
+        yield f"{found}. Watched for {len(self.watched)} bugs on torch {', '.join(self.torch)}."
+        for hit in self.ignored:
+            yield f"Ignored: {hit.headline}"
+        for bug, file, line in (key for key in self._sampled if key not in self._hits):
+            yield f"To save time, only some calls were examined for {bug} at {_place(file, line)}."
+        by_reason: dict[str, list[str]] = {}
+        for bug, reasons in self.not_watched.items():
+            for why in reasons:
+                by_reason.setdefault(why, []).append(bug)
+        for why, bugs in by_reason.items():
+            yield f"Not watched: {', '.join(bugs)} ({why})."
+        yield _LIMITS
+
+
+def _key(message: Message) -> tuple[str, str, int]:
+    return message["bug"], message["file"], message["line"]
+
+
+def _hit_of(message: Message) -> Hit:
+    advice = watchers.advice_on(message["bug"])
+    return Hit(
+        **{name: value for name, value in message.items() if name != "kind"},
+        title=advice.title,
+        silent=advice.is_silent,
+        workaround=advice.workaround,
+        workaround_code=advice.code,
+        fixed_in=advice.fixed_in,
+        notebook=advice.notebook,
+    )
+
+
+def _describe(hit: Hit) -> str:
+    lines = [f"{hit.seen[:1].upper()}{hit.seen[1:]}."]
+    lines.append("Met by 1 call." if hit.calls == 1 else f"Met by {hit.calls:,} calls.")
+    if hit.user_file and hit.user_line:
+        lines.append(f"Reached from {_place(hit.user_file, hit.user_line)}.")
+    if hit.workaround:
+        lines += textwrap.wrap(f"Workaround: {hit.workaround}", 96, break_long_words=False)
+    lines += textwrap.indent(hit.workaround_code, "    ").splitlines()
+    lines.append(f"Fixed in {hit.fixed_in}." if hit.fixed_in else "No release is known to fix it.")
+    if hit.notebook:
+        lines.append(f"See {_short(hit.notebook)}")
+    heading = f"{_place(hit.file, hit.line)}: {hit.title} [{hit.bug}]"
+    return "\n".join([heading, textwrap.indent("\n".join(lines), "  ")])
+
+
+def _place(file: str, line: int) -> str:
+    return f"{_short(file)}:{line}" if file else "inside torch"
+
+
+def _short(path: str) -> str:
+    return path.removeprefix(f"{os.getcwd()}/")  # noqa: PTH109

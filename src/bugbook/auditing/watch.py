@@ -1,0 +1,113 @@
+"""What a bug's watch.py is given, and the start of the watchers in one process."""
+
+import atexit
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from ..process.checks import ImportHook
+
+VARIABLE = "BUGBOOK_AUDIT"  # JSON: the channel's path, and each watcher's file by its bug's id
+OLDEST_TORCH = (2, 4)
+
+if torch.__version__ >= OLDEST_TORCH:  # type: ignore[operator]
+    from .hits import Hits, Line
+    from .hooks import Hooks
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+class Watch:
+    """One bug's view of the program. Its listeners must change nothing, and raise to no one."""
+
+    def __init__(self, bug: str, hooks: "Hooks", hits: "Hits") -> None:
+        self._bug, self._hooks, self._hits = bug, hooks, hits
+        self._errors: set[str] = set()
+
+    def operator(self, *operators: Any) -> Callable[[Function], Function]:
+        """Call `listener(result, *args, **kwargs)` after each of these aten overloads."""
+        return self._decorator(lambda f: [self._hooks.after_operator(op, f) for op in operators])
+
+    def before(self, owner: Any, name: str) -> Callable[[Function], Function]:
+        """Call `listener(*args, **kwargs)` before a function or method written in Python."""
+        return self._decorator(lambda f: self._hooks.around_function(owner, name, f, None))
+
+    def after(self, owner: Any, name: str) -> Callable[[Function], Function]:
+        """Call `listener(result, *args, **kwargs)` when such a function has returned."""
+        return self._decorator(lambda f: self._hooks.around_function(owner, name, None, f))
+
+    def optimizer_step(self) -> Callable[[Function], Function]:
+        """Call `listener(optimizer)` before each step of any optimizer."""
+        return self._decorator(self._hooks.before_optimizer_step)
+
+    def imported(self, module: str) -> Callable[[Function], Function]:
+        """Call `listener(module)` once the program has imported that module, which may be now."""
+
+        def register(listener: Callable[..., object]) -> None:
+            hook = ImportHook(module, listener)
+            self._hooks.callback(lambda: hook in sys.meta_path and sys.meta_path.remove(hook))
+
+        return self._decorator(register)
+
+    def line(self) -> "Line":
+        """Where the program is now. This walks the stack, so test the trigger first."""
+        return self._hits.current_line()
+
+    def suspect(self, confirm: Callable[[], str | None], at: "Line | None" = None) -> None:
+        """Say that the trigger holds. `confirm` returns the harm with its size, or None.
+
+        It is called now or not at all: not once this line has a hit, nor while over budget.
+        """
+        self._hits.suspect(self._bug, at or self.line(), confirm)
+
+    def cannot_watch(self, why: str | Exception) -> None:
+        """Tell the user of calls that this watcher could not judge."""
+        if isinstance(why, Exception):
+            first_line = str(why).partition("\n")[0][:200]
+            why = f"its watcher failed with {type(why).__name__}: {first_line}"
+        if why not in self._errors and len(self._errors) < 3:
+            self._errors.add(why)
+            self._hits.send("unwatched", bug=self._bug, why=why)
+
+    def _decorator(
+        self, register: Callable[[Callable[..., object]], object]
+    ) -> Callable[[Function], Function]:
+        def decorate(listener: Function) -> Function:
+            register(self._hooks.guarded(listener, self.cannot_watch))
+            return listener
+
+        return decorate
+
+
+def start() -> "Hooks | None":
+    """Install the watchers that the environment names. Closing the result removes them."""
+    if VARIABLE not in os.environ or torch.__version__ < OLDEST_TORCH:  # type: ignore[operator]
+        return None
+    settings = json.loads(os.environ[VARIABLE])
+    hooks, hits = Hooks(), Hits(settings["channel"], list(settings["watchers"].values()))
+    hits.send("began", torch=str(torch.__version__))
+    for bug, file in settings["watchers"].items():
+        watch = Watch(bug, hooks, hits)
+        try:
+            _load(bug, file).install(watch)
+        except Exception as error:
+            watch.cannot_watch(error)
+    hooks.callback(hits.flush)
+    atexit.register(hits.flush)
+    _installed.append(hooks)
+    return hooks
+
+
+_installed: list["Hooks"] = []  # torch drops a library's kernels when it is collected
+
+
+def _load(bug: str, file: str) -> Any:
+    spec: Any = importlib.util.spec_from_file_location(f"__bugbook_watch_{bug}__", file)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
