@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from bugbook.auditing import watchers
 from bugbook.core import stored
 from bugbook.process.supervisor import Message
+from bugbook.releases.versions import order
 
 _LIMITS = (
     "Not seen: the inside of kernels that torch.compile generates, and any Python that was "
@@ -67,7 +68,7 @@ class Audit:
         elif known := self._hits.get(_key(message)):
             known.calls += message["calls"]
         else:
-            hit = self._hits[_key(message)] = _hit_of(message)
+            hit = self._hits[_key(message)] = _hit_of(message, self.torch)
             return None if hit.bug in self._ignored_bugs else hit
         return None
 
@@ -107,15 +108,17 @@ def _key(message: Message) -> tuple[str, str, int]:
     return message["bug"], message["file"], message["line"]
 
 
-def _hit_of(message: Message) -> Hit:
+def _hit_of(message: Message, versions: list[str]) -> Hit:
     advice = watchers.advice_on(message["bug"])
+    # Some bugs live on in another form, which an upgrade to their first fix would not cure.
+    is_ahead = all(order(advice.fixed_in or "") > order(version) for version in versions)
     return Hit(
         **{name: value for name, value in message.items() if name != "kind"},
         title=advice.title,
         silent=advice.is_silent,
         workaround=advice.workaround,
         workaround_code=advice.code,
-        fixed_in=advice.fixed_in,
+        fixed_in=advice.fixed_in if is_ahead else None,
         notebook=advice.notebook,
     )
 
