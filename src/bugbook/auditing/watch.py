@@ -14,6 +14,7 @@ from ..process.checks import ImportHook
 
 VARIABLE = "BUGBOOK_AUDIT"  # JSON: the channel's path, and each watcher's file by its bug's id
 OLDEST_TORCH = (2, 4)
+_LINES_KEPT = 4096
 
 if torch.__version__ >= OLDEST_TORCH:  # type: ignore[operator]
     from .hits import Hits, Line
@@ -28,6 +29,7 @@ class Watch:
     def __init__(self, bug: str, hooks: "Hooks", hits: "Hits") -> None:
         self._bug, self._hooks, self._hits = bug, hooks, hits
         self._errors: set[str] = set()
+        self._forward_lines: dict[int, Line] = {}  # by the number of the call's autograd node
 
     def operator(self, *operators: Any) -> Callable[[Function], Function]:
         """Call `listener(result, *args, **kwargs)` after each of these aten overloads."""
@@ -57,6 +59,19 @@ class Watch:
     def line(self) -> "Line":
         """Where the program is now. This walks the stack, so test the trigger first."""
         return self._hits.current_line()
+
+    def keep_forward_line(self) -> None:
+        """In an operator's listener, keep the line for `forward_line`. This walks the stack."""
+        if torch.is_grad_enabled():
+            if len(self._forward_lines) >= _LINES_KEPT:
+                self._forward_lines = dict(list(self._forward_lines.items())[_LINES_KEPT // 2 :])
+            # Autograd made this call's node last, or it made none and the number is another's.
+            self._forward_lines.setdefault(torch._C._autograd._get_sequence_nr() - 1, self.line())
+
+    def forward_line(self) -> "Line | None":
+        """In a backward operator's listener, the line that was kept for its forward call."""
+        node = torch._C._current_autograd_node()
+        return self._forward_lines.get(node._sequence_nr()) if node else None
 
     def suspect(self, confirm: Callable[[], str | None], at: "Line | None" = None) -> None:
         """Say that the trigger holds. `confirm` returns the harm with its size, or None.
