@@ -93,6 +93,8 @@ def _section(rank: int, fault: Fault) -> list[str]:
             fence(first.repro, "python"),
             "</details>",
         ]
+    if review.workaround:
+        script += [f"**Workaround.** {review.workaround}", fence(review.cured_script, "python")]
     return [
         f'### <a id="{review.id}"></a>{rank}. {review.title}',
         f"{review.note}\n{found_by} Its id is [`{review.id}`](#{review.id}).",

@@ -1,4 +1,4 @@
-"""Find the watchers, and what an audit says about each one's bug."""
+"""Find the watchers, and what an audit says about each one's bug or finding."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bugbook.catalog import discovery, workarounds
 from bugbook.catalog.records import Bug
+from bugbook.hunt.findings.paths import WATCHERS
 
 FILE = "watch.py"
 
@@ -27,15 +28,23 @@ def bugs() -> dict[str, Bug]:
 
 
 def files() -> dict[str, Path]:
-    """Each watcher's file, by the id of its bug."""
+    """Each watcher's file, by the id of its bug or its finding. A bug hides a finding."""
     paths = {name: bug.folder.absolute() / FILE for name, bug in bugs().items()}
+    for path in sorted(WATCHERS.glob("*.py")):
+        paths.setdefault(path.stem, path)
     return {name: path for name, path in paths.items() if path.exists()}
 
 
 def advice_on(name: str) -> Advice:
-    from bugbook.releases import affected  # slow to import, and needed only after a hit
+    # These are slow to import, and needed only after a hit.
+    from bugbook.hunt.findings import faults
+    from bugbook.releases import affected
 
-    bug = bugs()[name]
+    bug = bugs().get(name)
+    if bug is None:
+        review = next(review for review in faults.reviews() if review.id == name)
+        # Only findings that give a wrong result have watchers.
+        return Advice(review.title, True, review.workaround, notebook=f"{faults.PAGE}#{name}")
     catalog = discovery.around(bug.folder) or discovery.built_in()
     folders = [*(catalog.folder / folder for folder in catalog.notebooks), bug.folder]
     notebook = _first_there(folder / f"{name}.ipynb" for folder in folders)
@@ -45,7 +54,7 @@ def advice_on(name: str) -> Advice:
         bug.workaround,
         workarounds.lines_of(bug),
         affected.of(bug).gone_by or None,
-        notebook and str(notebook.resolve()),
+        str(notebook.resolve()) if notebook else None,
     )
 
 

@@ -9,11 +9,10 @@ import msgspec
 from bugbook.catalog import discovery
 from bugbook.core import stored
 from bugbook.core.errors import UsageError
+from bugbook.hunt.findings.paths import CONTENT as CONTENT
 from bugbook.hunt.findings.records import Finding, Kind
 from bugbook.hunt.findings.results import Findings, load_findings
 
-_IN_A_WHEEL = (discovery.PACKAGE / "findings").is_dir()
-CONTENT = discovery.PACKAGE if _IN_A_WHEEL else discovery.PACKAGE.parents[1]
 HUNT = CONTENT / "findings/findings.json"
 REVIEWS = CONTENT / "findings/reviews.toml"
 PAGE = CONTENT / "docs/findings.md"
@@ -27,6 +26,8 @@ class Review(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ops: tuple[str, ...]
     note: str
     reduced: str = ""
+    workaround: str = ""
+    cured: str = ""
     detector: str = ""
     cause: str = ""
     fault: bool = True
@@ -43,10 +44,17 @@ class Review(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def script(self) -> str:
         """The reduced script with its imports, or "" if there is none."""
-        if not self.reduced:
-            return ""
-        functional = "import torch.nn.functional as F\n" if "F." in self.reduced else ""
-        return f"import torch\n{functional}\n{self.reduced}\n"
+        return _with_imports(self.reduced)
+
+    @property
+    def cured_script(self) -> str:
+        """The cured script with its imports, or "" if there is none."""
+        return _with_imports(self.cured)
+
+
+def _with_imports(code: str) -> str:
+    functional = "import torch.nn.functional as F\n" if "F." in code else ""
+    return f"import torch\n{functional}\n{code}\n" if code else ""
 
 
 class _File(msgspec.Struct):
