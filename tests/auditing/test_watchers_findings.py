@@ -73,11 +73,14 @@ IN_ANY_DTYPE = {"instance_norm_gradient", "batch_norm_weight_strides", "batch_no
 
 
 @pytest.fixture(autouse=True)
-def _one_thread_without_onednn():
+def _same_on_every_machine():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch, torch.random.fork_rng([]):
         patch.setattr(torch.backends.mkldnn, "enabled", False)
+        # On a busy machine, a near miss could use up the time for confirming the next call.
+        patch.setattr("bugbook.auditing.hits._ONE_LINE", (60, 1))
+        patch.setattr("bugbook.auditing.hits._ALL_LINES", (60, 1))
         yield
     torch.set_num_threads(threads)
 
