@@ -14,7 +14,7 @@ from bugbook.auditing.results import Audit
 from bugbook.cli import main
 
 WATCHER = """
-import time, torch
+import torch
 
 def install(watch):
     @watch.operator(torch.ops.aten.cumprod.default)
@@ -22,7 +22,7 @@ def install(watch):
         if len(x) == 13:
             raise ValueError("unlucky")
         if len(x) == 7:
-            watch.suspect(lambda: time.sleep(0.2))
+            watch.suspect(lambda: None if sum(range(10**7)) else "")
         if len(x) == 3:
             watch.suspect(lambda: f"it reached {x.cumprod(0).max():g}")
 """
@@ -75,7 +75,7 @@ def test_a_watchers_error_is_reported_and_never_raised():
 
 def test_costly_confirmations_are_rationed_and_that_is_said():
     with bugbook.audit() as result:
-        for _ in range(1000):  # all of them would take 200 s
+        for _ in range(1000):  # all of them would take minutes
             torch.ones(7).cumprod(0)
     assert "only some calls were examined for toy" in repr(result)
 

@@ -17,7 +17,7 @@ import torch
 from ..process import channel
 
 # Confirming may take these seconds, and this share of the run: for one line, and for them all.
-_ONE_LINE, _ALL_LINES = (0.05, 0.01), (1.0, 0.03)
+_ONE_LINE, _ALL_LINES = (0.2, 0.01), (1.0, 0.03)
 _COUNTED_AT_ONCE = 100  # later calls are sent once a second, so a kill loses few
 
 _OURS = (f"{Path(__file__).parent}/", f"{Path(torch.__file__).parent}/", "<frozen ")
@@ -71,11 +71,11 @@ class Hits:
     def suspect(self, bug: str, line: Line, confirm: Callable[[], str | None]) -> None:
         count = self._counts.setdefault((bug, line), _Count())
         if count.seen is None and self._may_confirm(bug, line, count):
-            began = time.monotonic()
+            began = time.thread_time()  # so that a busy machine examines no fewer calls
             with torch.no_grad(), torch._C._DisableAutocast(), torch._C.DisableTorchFunction():
                 count.seen = confirm() or None
-            count.seconds += time.monotonic() - began
-            self._seconds += time.monotonic() - began
+            count.seconds += (seconds := time.thread_time() - began)
+            self._seconds += seconds
         if count.seen:
             count.calls += 1
             if count.calls <= _COUNTED_AT_ONCE or time.monotonic() - count.sent_at > 1:
@@ -89,7 +89,8 @@ class Hits:
     def _may_confirm(self, bug: str, line: Line, count: _Count) -> bool:
         run = time.monotonic() - self._began
         budgets = ((count.seconds, _ONE_LINE), (self._seconds, _ALL_LINES))
-        if all(spent <= seconds + share * run for spent, (seconds, share) in budgets):
+        within = all(spent <= seconds + share * run for spent, (seconds, share) in budgets)
+        if within or not count.seconds:  # each line is examined at least once
             return True
         if not count.was_over_budget:
             count.was_over_budget = True
