@@ -1,0 +1,134 @@
+"""The watchers of loading and saving data."""
+
+import linecache
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+
+import bugbook
+from bugbook import fixes
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def hits_of(bug, audit):
+    """What was seen, once each hit is known to be at a line that says so."""
+    assert not [why for why in audit.not_watched.get(bug, []) if "watcher failed" in why]
+    hits = [hit for hit in audit.hits if hit.bug == bug]
+    assert all(linecache.getline(hit.file, hit.line).endswith("# here\n") for hit in hits)
+    return [hit.seen for hit in hits]
+
+
+def load(dataset, epochs=1, kind=DataLoader, **options):
+    options = {"batch_size": 2, "num_workers": 2, "multiprocessing_context": "fork"} | options
+    loader, batches = kind(dataset, **options), []
+    for _ in range(epochs):
+        batches += loader  # here
+    return batches
+
+
+def repeats(*args, **options):
+    with bugbook.audit() as audit:
+        load(*args, **options)
+    return hits_of("worker_numpy_seeds", audit)
+
+
+class Noisy(Dataset):
+    def __init__(self, rng, draw=lambda rng, index: rng.random()):
+        self.rng, self.draw = rng, draw
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        return float(self.draw(self.rng, index))
+
+
+SHARED = np.random.default_rng(0)
+REPEATING = {
+    "default_rng": lambda: Noisy(np.random.default_rng()),
+    "Random": lambda: Noisy(random.Random(0), lambda rng, i: rng.gauss(0, 1)),
+    "torch": lambda: Noisy(torch.Generator(), lambda rng, i: torch.rand(i, generator=rng).sum()),
+    "a global": lambda: Noisy(None, lambda rng, i: SHARED.random()),
+    "uneven": lambda: Noisy(np.random.RandomState(0), lambda rng, i: rng.randn(i + 1).sum()),
+    "large": lambda: Noisy(np.random.default_rng(0), lambda rng, i: rng.random(10**6).sum()),
+    "late": lambda: Noisy(np.random.default_rng(0), lambda rng, i: i >= 16 and rng.integers(9)),
+}
+
+
+@pytest.mark.parametrize("make", REPEATING.values(), ids=REPEATING)
+def test_a_generator_that_is_copied_into_each_worker(make):
+    (seen,) = repeats(make())
+    assert seen.startswith("workers 0 and 1 drew the same numbers")
+
+
+def test_one_worker_repeats_the_last_epoch_unless_it_persists():
+    options = {"epochs": 2, "num_workers": 1, "sampler": Rotating()}
+    (seen,) = repeats(Noisy(random.Random(0)), **options)
+    assert seen.startswith("two epochs of worker 0")
+    assert repeats(Noisy(random.Random(0)), persistent_workers=True, **options) == []
+
+
+class Rotating:
+    def __init__(self):
+        self.order = list(range(24))
+
+    def __iter__(self):
+        self.order = self.order[1:] + self.order[:1]
+        return iter(self.order)
+
+
+def reseed(worker):
+    get_worker_info().dataset.rng.seed(torch.initial_seed())
+
+
+def once(action):
+    done = []
+
+    def draw(rng, index):
+        done.append(done or action(rng))
+        return 0 if action is split else rng.random()
+
+    return draw
+
+
+def split(rng):
+    rng.sample(range(24), 12)
+
+
+class Shards(IterableDataset):
+    rng = random.Random(0)
+
+    def __iter__(self):
+        return iter([self.rng.random() for _ in range(24)][get_worker_info().id :: 2])
+
+
+RIGHT = {
+    "unused": (lambda rng, i: np.random.rand() + random.random(), {}),
+    "worker_init_fn": (lambda rng, i: rng.random(), {"worker_init_fn": reseed}),
+    "the fix": (lambda rng, i: rng.random(), {"kind": fixes.DataLoader}),
+    "seeded by index": (lambda rng, i: rng.seed(i) or rng.random(), {"shuffle": True}),
+    "seeded by group": (lambda rng, i: rng.seed(i // 4) or rng.random(), {}),
+    "seeded at first use": (once(lambda rng: reseed(None)), {}),
+    "a split at first use": (once(split), {}),
+    "fixed validation noise": (lambda rng, i: rng.random(), {"num_workers": 1}),
+}
+
+
+@pytest.mark.parametrize(("draw", "options"), RIGHT.values(), ids=RIGHT)
+def test_generators_that_are_used_rightly(draw, options):
+    assert repeats(Noisy(random.Random(0), draw), epochs=2, **options) == []
+
+
+def test_workers_of_a_stream_may_draw_alike():
+    assert repeats(Shards()) == []
+
+
+@pytest.mark.parametrize("name", ["Random", "torch", "uneven"])
+def test_watching_leaves_the_draws_as_they_were(name):
+    with bugbook.audit():
+        watched = load(REPEATING[name]())
+    assert torch.equal(torch.cat(watched), torch.cat(load(REPEATING[name]())))
