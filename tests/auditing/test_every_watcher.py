@@ -12,6 +12,8 @@ from bugbook.verdict.runner import Runner
 
 pytestmark = pytest.mark.slow
 WATCHED = [bug for bug in discovery.built_in().all_bugs() if (bug.folder / watchers.FILE).exists()]
+# These repros cost too little to be a hit. Their watchers' own tests have larger cases.
+TOO_SMALL = {"saved_view_storage": "it wastes 4 MiB"}
 
 
 def audited(bug, repro, run):
@@ -30,7 +32,7 @@ def test_it_fires_on_the_repro_and_is_silent_on_the_cures(bug):
     run, repro = Runner(dry_gpus=bug.gpus).run, resolve(str(bug.folder))
     outcome, hits = audited(bug, repro, run)
     assert outcome.verdict in (Verdict.REPRODUCED, Verdict.ABSENT), outcome.detail
-    assert bool(hits) == (outcome.verdict is Verdict.REPRODUCED)
+    assert bool(hits) == (outcome.verdict is Verdict.REPRODUCED and bug.id not in TOO_SMALL)
 
     cures = [resolve(str(bug.folder / workarounds.SCRIPT))]
     if bug.replaces:
