@@ -1,5 +1,6 @@
 """The watchers of loading and saving data."""
 
+import io
 import linecache
 import random
 
@@ -132,3 +133,40 @@ def test_watching_leaves_the_draws_as_they_were(name):
     with bugbook.audit():
         watched = load(REPEATING[name]())
     assert torch.equal(torch.cat(watched), torch.cat(load(REPEATING[name]())))
+
+
+def saved(obj, save=torch.save, times=1, **options):
+    with bugbook.audit() as audit:
+        for _ in range(times):
+            save(obj, io.BytesIO(), **options)  # here
+    return hits_of("saved_view_storage", audit)
+
+
+@pytest.fixture(scope="module")
+def table():
+    return torch.zeros(2048, 4096)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_checkpoint_with_a_slice_of_a_table(table, zipped):
+    checkpoint = {"step": 3, "head": torch.nn.Parameter(table[:256])}
+    (seen,) = saved(checkpoint, _use_new_zipfile_serialization=zipped)
+    assert seen == "32 MiB of storage was written for 4 MiB of tensors"
+
+
+def test_small_files_are_a_hit_once_they_add_up():
+    row = torch.zeros(256, 4096)[0]
+    assert saved(row, times=4) == []
+    assert saved(row, times=5) == [
+        "20 MiB of storage was written for 0.078 MiB of tensors, in 5 files"
+    ]
+
+
+def test_storage_that_is_used_or_is_not_written(table):
+    assert saved([table[0], table]) == []
+    assert saved(table.chunk(64, dim=1)) == []
+    assert saved(table[:1500]) == []
+    assert saved([(raw := table.view(torch.uint8))[0], raw.untyped_storage()]) == []
+    assert saved(table.to("meta")[0]) == []
+    assert saved(table[0].clone()) == []
+    assert saved([table[0], table[:, 7]], save=fixes.save) == []
