@@ -11,6 +11,7 @@ import pickle
 import random
 import sys
 import threading
+from collections import deque
 from functools import partial
 from itertools import islice, pairwise
 from types import FrameType, FunctionType, ModuleType
@@ -149,7 +150,7 @@ def _parts(item: Any) -> list[Any]:
     if issubclass(kind, type):
         is_library = str(item.__module__).partition(".")[0] in _LIBRARIES
         return [] if is_library else [*vars(item).values(), *item.__bases__]
-    for container in (list, tuple, set, dict):
+    for container in (list, tuple, set, frozenset, dict, deque):
         if issubclass(kind, container) and container.__len__(item) > _ITEMS:
             return []  # the data itself
     return [] if issubclass(kind, (ModuleType, FrameType)) else gc.get_referents(item)[:_ITEMS]
