@@ -3,6 +3,7 @@
 import io
 import linecache
 import random
+import re
 
 import numpy as np
 import pytest
@@ -170,3 +171,61 @@ def test_storage_that_is_used_or_is_not_written(table):
     assert saved(table.to("meta")[0]) == []
     assert saved(table[0].clone()) == []
     assert saved([table[0], table[:, 7]], save=fixes.save) == []
+
+
+class Captions(Dataset):
+    def __init__(self, rows, unread=()):
+        self.rows, self.unread, self.cache = rows, unread, []
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return len(self.rows[index])
+
+
+class Texts(Captions):
+    def __getitem__(self, index):
+        return len(self.rows[index]["text"])
+
+
+class Caching(Captions):
+    def __getitem__(self, index):
+        self.cache.append(b"x" * 2**20)
+        return 0
+
+
+def captions(number=50_000):
+    return [f"{i:01000}" for i in range(number)]
+
+
+def copies(dataset, batch_size=2000, **options):
+    with bugbook.audit() as audit:
+        load(dataset, batch_size=batch_size, num_workers=1, **options)
+    return hits_of("dataloader_worker_copies", audit)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Captions,
+        lambda rows: Captions(np.array(rows, dtype=object)),
+        lambda rows: Texts([{"text": row} for row in rows]),
+    ],
+    ids=["list", "array", "dicts"],
+)
+def test_a_worker_that_copies_the_objects_that_it_reads(make):
+    (seen,) = copies(make(captions()))
+    copied, size = map(int, re.findall(r"(\d+) MiB", seen))
+    assert 16 <= copied < size
+    assert 45 <= size <= 60
+    assert not seen.endswith("batch 1")
+
+
+def test_workers_that_copy_little():
+    assert copies(Captions(captions(5000))) == []
+    assert copies(Captions(captions(100) * 1000)) == []
+    assert copies(Captions(np.array(captions(), dtype="S"))) == []
+    assert copies(Captions(fixes.PackedList(captions()))) == []
+    assert copies(Captions(captions()), sampler=range(2000), batch_size=100) == []
+    assert copies(Caching(range(64), unread=captions()), batch_size=4) == []
