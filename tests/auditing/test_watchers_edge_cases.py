@@ -1,0 +1,53 @@
+"""The watchers of an empty batch and of a CPU scalar."""
+
+import linecache
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import bugbook
+from bugbook import fixes
+
+MARGIN = "multi_margin_empty_batch"
+
+
+def hits_of(bug, audit):
+    assert bug not in audit.not_watched
+    hits = [hit for hit in audit.hits if hit.bug == bug]
+    assert all(linecache.getline(hit.file, hit.line).endswith("# here\n") for hit in hits)
+    return [hit.seen for hit in hits]
+
+
+def losses(loss, sizes, **options):
+    """The loss of the labelled samples of each batch, of which there are so many."""
+    torch.manual_seed(0)
+    results = []
+    for size in sizes:
+        scores, targets = torch.randn(8, 5), torch.randint(5, (8, 5))
+        targets = targets if loss is F.multilabel_margin_loss else targets[:, 0]
+        [torch.full((1,), 7.0) for _ in range(100)]  # so that unwritten memory is not right by luck
+        results.append(loss(scores[:size], targets[:size], **options))  # here
+    return results
+
+
+@pytest.mark.parametrize("loss", [F.multi_margin_loss, F.multilabel_margin_loss])
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_batches_without_a_labelled_sample(loss, reduction):
+    with bugbook.audit() as audit:
+        results = torch.stack(losses(loss, [8] * 40 + [0] * 20, reduction=reduction))[40:]
+    is_right = (results == 0 if reduction == "sum" else results.isnan()).all()
+    seen = hits_of(MARGIN, audit)
+    assert len(seen) == (0 if is_right else 1)
+    assert all(text.startswith(f"the {reduction} of no losses was ") for text in seen)
+
+
+def test_margin_losses_that_are_right_and_stay_the_same():
+    options = {"p": 2, "margin": 0.3, "weight": torch.arange(5.0)}
+    with bugbook.audit() as audit:
+        watched = losses(F.multi_margin_loss, [1, 8], **options)
+        losses(F.multi_margin_loss, [0], reduction="none")
+        losses(F.multilabel_margin_loss, [0], reduction="none")
+        losses(fixes.multi_margin_loss, [0])
+    assert hits_of(MARGIN, audit) == []
+    assert watched == losses(F.multi_margin_loss, [1, 8], **options)
