@@ -39,6 +39,7 @@ class Hooks(ExitStack):
         self._library = torch.library.Library("aten", "IMPL")
         self.callback(self._library._destroy)
         self._listeners: dict[Any, list[Listener]] = {}
+        self._error_listeners: dict[Any, list[Listener]] = {}
         self._thread = threading.local()
 
     def guarded(self, listener: Listener, on_error: Callable[[Exception], None]) -> Listener:
@@ -66,7 +67,12 @@ class Hooks(ExitStack):
 
             @uncompiled
             def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-                result = operator.redispatch(keys & _BELOW, *args, **kwargs)
+                try:
+                    result = operator.redispatch(keys & _BELOW, *args, **kwargs)
+                except Exception as error:
+                    for listen in self._error_listeners.get(operator, ()):
+                        listen(error, *args, **kwargs)
+                    raise
                 if _have_values(args):
                     for listen in listeners:
                         listen(result, *args, **kwargs)
@@ -76,6 +82,10 @@ class Hooks(ExitStack):
                 warnings.simplefilter("error")  # torch only warns if this replaces its own kernel
                 self._library.impl(operator, kernel, "BackendSelect", with_keyset=True)
         self._listeners[operator].append(listener)
+
+    def on_operators_error(self, operator: Any, listener: Listener) -> None:
+        self.after_operator(operator, uncompiled(lambda *args, **kwargs: None))
+        self._error_listeners.setdefault(operator, []).append(listener)
 
     def around_function(
         self, owner: Any, name: str, before: Listener | None, after: Listener | None

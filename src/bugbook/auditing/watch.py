@@ -33,6 +33,10 @@ class Watch:
         """Call `listener(result, *args, **kwargs)` after each of these aten overloads."""
         return self._decorator(lambda f: [self._hooks.after_operator(op, f) for op in operators])
 
+    def error_of(self, *operators: Any) -> Callable[[Function], Function]:
+        """Call `listener(error, *args, **kwargs)` when one of these aten overloads raises."""
+        return self._decorator(lambda f: [self._hooks.on_operators_error(o, f) for o in operators])
+
     def before(self, owner: Any, name: str) -> Callable[[Function], Function]:
         """Call `listener(*args, **kwargs)` before a function or method written in Python."""
         return self._decorator(lambda f: self._hooks.around_function(owner, name, f, None))
