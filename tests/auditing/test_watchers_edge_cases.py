@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 
 import bugbook
-from bugbook import fixes
+from bugbook import drygpu, fixes
+from bugbook.catalog.records import Repro
+from bugbook.verdict.runner import Runner
 
 MARGIN = "multi_margin_empty_batch"
 
@@ -51,3 +53,42 @@ def test_margin_losses_that_are_right_and_stay_the_same():
         losses(fixes.multi_margin_loss, [0])
     assert hits_of(MARGIN, audit) == []
     assert watched == losses(F.multi_margin_loss, [1, 8], **options)
+
+
+LATE_SCALAR = """\
+import torch
+average, x = torch.zeros(3, device="cuda"), torch.ones(3, device="cuda")
+for step in range(50):
+    average = torch.lerp(average, x, torch.tensor(0.1))
+try:
+    torch.lerp(torch.ones(3), x, 0.1)
+except RuntimeError:
+    pass
+average.lerp(torch.tensor(0.0), 0.1)
+"""
+
+
+@pytest.mark.slow
+def test_only_the_internal_assertion_of_lerp_is_a_hit():
+    if obstacle := drygpu.obstacle():
+        pytest.skip(obstacle)
+    with bugbook.audit() as audit:
+        outcome = Runner(dry_gpus=1).run(Repro(LATE_SCALAR))
+    hits = [(hit.line, hit.seen[-7:]) for hit in audit.hits if hit.bug == "lerp_cpu_scalar"]
+    assert hits == ([(9, "its end")] if "INTERNAL ASSERT" in outcome.message else [])
+
+
+def test_lerp_gives_the_same_results_and_errors():
+    a, b = torch.randn(2, 9)
+
+    def results():
+        with pytest.raises(RuntimeError, match="must match the size"):
+            torch.lerp(a, b[:2], 0.1)
+        cases = [(a, b, 0.1), (a.half(), b.half(), 2), (a, b, a), (a * 1j, b * 1j, 0.1j)]
+        cases += [(a, b, torch.tensor(0.1)), (a.double(), b.double(), 0.1)]
+        return [torch.lerp(*case) for case in cases]
+
+    with bugbook.audit() as audit:
+        watched = results()
+    assert hits_of("lerp_cpu_scalar", audit) == []
+    torch.testing.assert_close(watched, results(), rtol=0, atol=0)
