@@ -37,7 +37,7 @@ def install(watch: Watch) -> None:
             context = loader.multiprocessing_context or torch.multiprocessing
             default = torch.multiprocessing.get_all_start_methods()[0]
             if (context.get_start_method(allow_none=True) or default) == "fork":
-                mine.pages, mine.batches = pages, 0
+                mine.pages, mine.batches, mine.due = pages, 0, 1
             else:
                 watch.cannot_watch("workers that do not start by fork")
 
@@ -48,13 +48,18 @@ def install(watch: Watch) -> None:
     @watch.after(fetch._MapDatasetFetcher, "fetch")
     @watch.after(fetch._IterableDatasetFetcher, "fetch")
     def fetched(*args: Any, **kwargs: Any) -> None:
-        if vars(mine) and get_worker_info():
-            mine.batches += 1  # a copy stays, so looking now and then is enough
-            if mine.batches % 64 == 0 or mine.batches.bit_count() <= 2:
-                try:
-                    watch.suspect(lambda: _copies(mine.pages, mine.batches))
-                except OSError:
-                    watch.cannot_watch("it needs Linux's /proc/self/pagemap")
+        if not (vars(mine) and get_worker_info()):
+            return
+        mine.batches += 1
+        if mine.batches >= mine.due:
+            mine.due = mine.batches * 1.1  # a copy stays, so looking ever less often is enough
+            try:
+                if seen := _copies(mine.pages, mine.batches):
+                    vars(mine).clear()
+                    watch.suspect(lambda: seen)
+            except OSError:
+                vars(mine).clear()
+                watch.cannot_watch("it needs Linux's /proc/self/pagemap")
 
 
 def _copies(pages: dict[int, float], batches: int) -> str | None:
