@@ -126,7 +126,7 @@ def _copy(generator: Any, state: bytes) -> Any:
 def _generators_in(*objects: Any) -> list[Any]:
     """The nearest generators that these hold or that their code names, but for the global ones."""
     kinds: set[type] = {random.Random, torch.Generator}
-    reseeded = [torch.default_generator, random._inst]  # type: ignore[attr-defined]
+    reseeded = [torch.default_generator, random._inst]
     if numpy := sys.modules.get("numpy.random"):
         kinds |= {numpy.RandomState, numpy.Generator}
         reseeded.append(numpy.mtrand._rand)
