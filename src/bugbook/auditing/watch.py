@@ -16,6 +16,7 @@ VARIABLE = "BUGBOOK_AUDIT"  # JSON: the channel's path, and each watcher's file 
 OLDEST_TORCH = (2, 4)
 
 if torch.__version__ >= OLDEST_TORCH:  # type: ignore[operator]
+    from .deferred import Deferred
     from .hits import Hits, Line
     from .hooks import Hooks
 
@@ -28,6 +29,7 @@ class Watch:
     def __init__(self, bug: str, hooks: "Hooks", hits: "Hits") -> None:
         self._bug, self._hooks, self._hits = bug, hooks, hits
         self._errors: set[str] = set()
+        self._deferred: Deferred | None = None
 
     def operator(self, *operators: Any) -> Callable[[Function], Function]:
         """Call `listener(result, *args, **kwargs)` after each of these aten overloads."""
@@ -64,6 +66,25 @@ class Watch:
         It is called now or not at all: not once this line has a hit, nor while over budget.
         """
         self._hits.suspect(self._bug, at or self.line(), confirm)
+
+    def if_nonzero(self, count: torch.Tensor, then: Callable[[int, "Line"], object]) -> None:
+        """Call `then(count, line)` unless the count is 0, for a trigger that needs values.
+
+        A GPU is not waited for: its count is read during a later call, or when the audit ends.
+        """
+        if count.is_cpu:
+            if number := int(count):
+                then(number, self.line())
+        elif count.is_cuda:
+            if self._deferred is None:
+                self._deferred = Deferred()
+                finish = self._hooks.guarded(self._deferred.collect, self.cannot_watch)
+                self._hooks.callback(finish)
+                atexit.register(finish)
+            line = self.line()
+            self._deferred.add(count, lambda number: then(number, line))
+        else:
+            self.cannot_watch(f"its watcher cannot read values on {count.device.type}")
 
     def cannot_watch(self, why: str | Exception) -> None:
         """Tell the user of calls that this watcher could not judge."""
