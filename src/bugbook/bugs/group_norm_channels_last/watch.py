@@ -18,15 +18,15 @@ def install(watch: Watch) -> None:
     @watch.operator(torch.ops.aten.native_group_norm.default)
     def group_norm(result: tuple[Tensor, Tensor, Tensor], x: Tensor, *args: Any) -> None:
         if x.is_cpu and x.ndim in (4, 5) and x.stride(1) == 1 and x.numel():
-            watch.suspect(lambda: _error(result, x, *args[:2], *args[-2:]))
+            # The kernel's own statistics, one for each group, rule out most calls cheaply.
+            offsets = (result[1] * result[2]).abs().nan_to_num(torch.inf)
+            if offsets.max() >= 3 or x[0, 0].numel() >= 2**20:
+                watch.suspect(lambda: _error(result[0], x, offsets, *args[:2], *args[-2:]))
 
 
-def _error(result: tuple[Tensor, Tensor, Tensor], x: Tensor, *args: Any) -> str | None:
+def _error(output: Tensor, x: Tensor, offsets: Tensor, *args: Any) -> str | None:
     """Normalise again the group whose mean is largest beside its standard deviation."""
-    (output, means, inverse_deviations), (weight, bias, groups, eps) = result, args
-    offsets = (means * inverse_deviations).abs().nan_to_num(torch.inf)
-    if offsets.max() < 3 and x[0, 0].numel() < 2**20:
-        return None  # too little cancels, and the sums are short
+    weight, bias, groups, eps = args
     n, group = divmod(int(offsets.argmax()), groups)
     width = x.size(1) // groups
     channels = slice(group * width, (group + 1) * width)
