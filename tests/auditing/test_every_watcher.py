@@ -14,6 +14,8 @@ pytestmark = pytest.mark.slow
 WATCHED = [bug for bug in discovery.built_in().all_bugs() if (bug.folder / watchers.FILE).exists()]
 # These repros cost too little to be a hit. Their watchers' own tests have larger cases.
 TOO_SMALL = {"saved_view_storage": "it wastes 4 MiB"}
+# The form of the fault that releases still have, where repro.py shows an older one.
+LIVE_FORM = {"mean_split_reduction": "repro_strided.py"}
 
 
 def audited(bug, repro, run):
@@ -29,7 +31,8 @@ def audited(bug, repro, run):
 
 @pytest.mark.parametrize("bug", WATCHED, ids=lambda bug: bug.id)
 def test_it_fires_on_the_repro_and_is_silent_on_the_cures(bug):
-    run, repro = Runner(dry_gpus=bug.gpus).run, resolve(str(bug.folder))
+    repro = resolve(str(bug.folder / LIVE_FORM.get(bug.id, "repro.py")))
+    run = Runner(dry_gpus=0 if bug.id in LIVE_FORM else bug.gpus).run
     outcome, hits = audited(bug, repro, run)
     assert outcome.verdict in (Verdict.REPRODUCED, Verdict.ABSENT), outcome.detail
     assert bool(hits) == (outcome.verdict is Verdict.REPRODUCED and bug.id not in TOO_SMALL)

@@ -17,6 +17,7 @@ OLDEST_TORCH = (2, 4)
 _LINES_KEPT = 4096
 
 if torch.__version__ >= OLDEST_TORCH:  # type: ignore[operator]
+    from .deferred import Deferred
     from .hits import Hits, Line
     from .hooks import Hooks
 
@@ -30,6 +31,7 @@ class Watch:
         self._bug, self._hooks, self._hits = bug, hooks, hits
         self._errors: set[str] = set()
         self._forward_lines: dict[int, Line] = {}  # by the number of the call's autograd node
+        self._deferred: Deferred | None = None
 
     def operator(self, *operators: Any) -> Callable[[Function], Function]:
         """Call `listener(result, *args, **kwargs)` after each of these aten overloads."""
@@ -56,7 +58,7 @@ class Watch:
 
         def register(listener: Callable[..., object]) -> None:
             hook = ImportHook(module, listener)
-            self._hooks.callback(lambda: hook in sys.meta_path and sys.meta_path.remove(hook))
+            self._hooks.callback(_remove_import_hook, hook)
 
         return self._decorator(register)
 
@@ -83,6 +85,25 @@ class Watch:
         It is called now or not at all: not once this line has a hit, nor while over budget.
         """
         self._hits.suspect(self._bug, at or self.line(), confirm)
+
+    def if_nonzero(self, count: torch.Tensor, then: Callable[[int, "Line"], object]) -> None:
+        """Call `then(count, line)` unless the count is 0, for a trigger that needs values.
+
+        A GPU is not waited for: its count is read during a later call, or when the audit ends.
+        """
+        if count.is_cpu:
+            if number := int(count):
+                then(number, self.line())
+        elif count.is_cuda:
+            if self._deferred is None:
+                self._deferred = Deferred()
+                finish = self._hooks.guarded(self._deferred.collect, self.cannot_watch)
+                self._hooks.callback(finish)
+                atexit.register(finish)
+            line = self.line()
+            self._deferred.add(count, lambda number: then(number, line))
+        else:
+            self.cannot_watch(f"its watcher cannot read values on {count.device.type}")
 
     def cannot_watch(self, why: str | Exception) -> None:
         """Tell the user of calls that this watcher could not judge."""
@@ -123,6 +144,10 @@ def start() -> "Hooks | None":
 
 
 _installed: list["Hooks"] = []  # torch drops a library's kernels when it is collected
+
+
+def _remove_import_hook(hook: object) -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not hook]
 
 
 def _load(bug: str, file: str) -> Any:
