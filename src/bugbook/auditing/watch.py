@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, TypeVar
 
 import torch
@@ -18,6 +19,8 @@ OLDEST_TORCH = (2, 4)
 if torch.__version__ >= OLDEST_TORCH:  # type: ignore[operator]
     from .hits import Hits, Line
     from .hooks import Hooks
+
+    _HOOKS_FILE = Hooks.guarded.__code__.co_filename
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -57,6 +60,18 @@ class Watch:
     def line(self) -> "Line":
         """Where the program is now. This walks the stack, so test the trigger first."""
         return self._hits.current_line()
+
+    def instruction(self) -> tuple[CodeType, int]:
+        """The code and the offset of the Python call that runs this operator, even in torch.
+
+        Operators that one call of torch's is made of have the same one.
+        """
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename != _HOOKS_FILE:
+            frame = frame.f_back
+        while frame.f_back and frame.f_code.co_filename in (_HOOKS_FILE, torch._ops.__file__):
+            frame = frame.f_back
+        return frame.f_code, frame.f_lasti
 
     def suspect(self, confirm: Callable[[], str | None], at: "Line | None" = None) -> None:
         """Say that the trigger holds. `confirm` returns the harm with its size, or None.
