@@ -12,6 +12,8 @@ from bugbook.verdict.runner import Runner
 
 pytestmark = pytest.mark.slow
 WATCHED = [bug for bug in discovery.built_in().all_bugs() if (bug.folder / watchers.FILE).exists()]
+# These repros write `a @ b`, which a fix for torch.matmul does not reach. Their own tests call it.
+BEYOND_THE_FIX = {"matmul_broadcast_memory", "matmul_size_one_dim"}
 
 
 def audited(bug, repro, run):
@@ -33,7 +35,7 @@ def test_it_fires_on_the_repro_and_is_silent_on_the_cures(bug):
     assert bool(hits) == (outcome.verdict is Verdict.REPRODUCED)
 
     cures = [resolve(str(bug.folder / workarounds.SCRIPT))]
-    if bug.replaces:
+    if bug.replaces and bug.id not in BEYOND_THE_FIX:
         cures.append(repro.with_fix("fix"))
     for cure in cures:
         outcome, hits = audited(bug, cure, run)
