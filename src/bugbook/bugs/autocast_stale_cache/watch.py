@@ -28,7 +28,7 @@ def install(watch: Watch) -> None:
                 if torch.is_tensor(group.get("lr")) or group.get("lr") != 0
             ]
             weights = {id(p) for group in groups for p in group["params"] if p.grad is not None}
-            last.step = torch.autograd._get_sequence_nr(), weights, watch.line()
+            last.step = torch._C._autograd._get_sequence_nr(), weights, watch.line()
 
     @watch.before(torch.autograd, "_engine_run_backward")
     def backward(outputs: Sequence[Any], *args: object, **kwargs: object) -> None:

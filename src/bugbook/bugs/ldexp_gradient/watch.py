@@ -21,7 +21,7 @@ def install(watch: Watch) -> None:
     @watch.operator(torch.ops.aten.ldexp.Tensor)
     def scaled(result: Tensor, x: Tensor, exponent: Tensor) -> None:
         if x.requires_grad and torch.is_grad_enabled() and not exponent.is_floating_point():
-            lines.appendleft((torch.autograd._get_sequence_nr() - 1, watch.line()))
+            lines.appendleft((torch._C._autograd._get_sequence_nr() - 1, watch.line()))
 
     @watch.operator(torch.ops.aten.pow.Scalar)
     def raised(power: Tensor, base: object, exponent: Tensor) -> None:

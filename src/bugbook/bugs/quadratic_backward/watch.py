@@ -16,7 +16,7 @@ _SLICES = ("SelectBackward0", "SliceBackward0")
 
 
 def install(watch: Watch) -> None:
-    aten, next_node = torch.ops.aten, torch.autograd._get_sequence_nr
+    aten, next_node = torch.ops.aten, torch._C._autograd._get_sequence_nr
     sent: dict[tuple[Any, ...], list[int]] = {}  # by tensor: its bytes, a node, slices, their bytes
     layers: deque[list[Any]] = deque(maxlen=256)  # each RNN call's nodes, from and to, and line
 
