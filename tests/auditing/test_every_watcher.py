@@ -16,6 +16,8 @@ WATCHED = [bug for bug in discovery.built_in().all_bugs() if (bug.folder / watch
 TOO_SMALL = {"saved_view_storage": "it wastes 4 MiB"}
 # The form of the fault that releases still have, where repro.py shows an older one.
 LIVE_FORM = {"mean_split_reduction": "repro_strided.py"}
+# These repros write `a @ b`, which a fix for torch.matmul does not reach. Their own tests call it.
+BEYOND_THE_FIX = {"matmul_broadcast_memory", "matmul_size_one_dim"}
 
 
 def audited(bug, repro, run):
@@ -38,7 +40,7 @@ def test_it_fires_on_the_repro_and_is_silent_on_the_cures(bug):
     assert bool(hits) == (outcome.verdict is Verdict.REPRODUCED and bug.id not in TOO_SMALL)
 
     cures = [resolve(str(bug.folder / workarounds.SCRIPT))]
-    if bug.replaces:
+    if bug.replaces and bug.id not in BEYOND_THE_FIX:
         cures.append(repro.with_fix("fix"))
     for cure in cures:
         outcome, hits = audited(bug, cure, run)
