@@ -54,6 +54,16 @@ class Watch:
 
         return self._decorator(register)
 
+    def cuda_started(self) -> Callable[[Function], Function]:
+        """Call `listener()` once the program uses CUDA, which may be now. It must not use CUDA."""
+
+        def register(listener: Callable[..., object]) -> None:
+            waiting = [listener]  # torch's queue has no way to take a call back
+            self._hooks.callback(waiting.clear)
+            torch.cuda._lazy_call(lambda: waiting and waiting.pop()())  # type: ignore[no-untyped-call]
+
+        return self._decorator(register)
+
     def line(self) -> "Line":
         """Where the program is now. This walks the stack, so test the trigger first."""
         return self._hits.current_line()
