@@ -95,6 +95,25 @@ class Hooks(ExitStack):
         setattr(owner, name, watched)
         self.callback(setattr, owner, name, original)
 
+    def after_compilers_function(
+        self, owner: Any, name: str, listener: Listener, on_error: Callable[[Exception], None]
+    ) -> None:
+        """Listen while `is_compiling()` holds, which silences a guarded listener."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        @uncompiled
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            try:
+                listener(result, *args, **kwargs)
+            except Exception as error:
+                on_error(error)
+            return result
+
+        self.callback(setattr, owner, name, vars(owner)[name])
+        setattr(owner, name, staticmethod(watched) if isinstance(owner, type) else watched)
+
     def before_optimizer_step(self, listener: Listener) -> None:
         from torch.optim.optimizer import register_optimizer_step_pre_hook
 

@@ -41,6 +41,15 @@ class Watch:
         """Call `listener(result, *args, **kwargs)` when such a function has returned."""
         return self._decorator(lambda f: self._hooks.around_function(owner, name, None, f))
 
+    def in_compiler(self, owner: Any, name: str) -> Callable[[Function], Function]:
+        """Like `after`, for a function or static method that torch.compile calls as it compiles."""
+
+        def decorate(listener: Function) -> Function:
+            self._hooks.after_compilers_function(owner, name, listener, self.cannot_watch)
+            return listener
+
+        return decorate
+
     def optimizer_step(self) -> Callable[[Function], Function]:
         """Call `listener(optimizer)` before each step of any optimizer."""
         return self._decorator(self._hooks.before_optimizer_step)
