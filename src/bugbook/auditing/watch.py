@@ -52,6 +52,15 @@ class Watch:
         """Call `listener(result, *args, **kwargs)` when such a function has returned."""
         return self._decorator(lambda f: self._hooks.around_function(owner, name, None, f))
 
+    def in_compiler(self, owner: Any, name: str) -> Callable[[Function], Function]:
+        """Like `after`, for a function or static method that torch.compile calls as it compiles."""
+
+        def decorate(listener: Function) -> Function:
+            self._hooks.after_compilers_function(owner, name, listener, self.cannot_watch)
+            return listener
+
+        return decorate
+
     def optimizer_step(self) -> Callable[[Function], Function]:
         """Call `listener(optimizer)` before each step of any optimizer."""
         return self._decorator(self._hooks.before_optimizer_step)
@@ -62,6 +71,16 @@ class Watch:
         def register(listener: Callable[..., object]) -> None:
             hook = ImportHook(module, listener)
             self._hooks.callback(_remove_import_hook, hook)
+
+        return self._decorator(register)
+
+    def cuda_started(self) -> Callable[[Function], Function]:
+        """Call `listener()` once the program uses CUDA, which may be now. It must not use CUDA."""
+
+        def register(listener: Callable[..., object]) -> None:
+            waiting = [listener]  # torch's queue has no way to take a call back
+            self._hooks.callback(waiting.clear)
+            torch.cuda._lazy_call(lambda: waiting and waiting.pop()())  # type: ignore[no-untyped-call]
 
         return self._decorator(register)
 
