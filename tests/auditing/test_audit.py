@@ -80,15 +80,16 @@ def test_costly_confirmations_are_rationed_and_that_is_said():
     assert "only some calls were examined for toy" in repr(result)
 
 
-def test_a_release_that_is_already_in_use_is_not_offered_as_the_fix():
-    def fixed_in(version):
-        result = Audit(["ldexp_gradient"])
+def test_only_a_later_release_that_cures_every_form_is_offered_as_the_fix():
+    def fixed_in(version, bug="ldexp_gradient"):
+        result = Audit([bug])
         result.add({"kind": "began", "torch": version})
         place = {"file": "a.py", "line": 1, "user_file": None, "user_line": None}
-        result.add({"kind": "hit", "bug": "ldexp_gradient", "seen": "x", "calls": 1, **place})
+        result.add({"kind": "hit", "bug": bug, "seen": "x", "calls": 1, **place})
         return result.hits[0].fixed_in
 
     assert (fixed_in("2.13.0+cpu"), fixed_in("2.14.0+cpu")) == ("2.14.0", None)
+    assert fixed_in("2.4.1", "autocast_stale_cache") is None
 
 
 @pytest.mark.slow

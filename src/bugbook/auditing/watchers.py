@@ -36,9 +36,7 @@ def files() -> dict[str, Path]:
 
 
 def advice_on(name: str) -> Advice:
-    # These are slow to import, and needed only after a hit.
-    from bugbook.hunt.findings import faults
-    from bugbook.releases import affected
+    from bugbook.hunt.findings import faults  # slow to import, and needed only after a hit
 
     bug = bugs().get(name)
     if bug is None:
@@ -53,7 +51,7 @@ def advice_on(name: str) -> Advice:
         "silent" in bug.kind.lower(),
         bug.workaround,
         workarounds.lines_of(bug),
-        affected.of(bug).gone_by or None,
+        _fixed_in(bug),
         str(notebook.resolve()) if notebook else None,
     )
 
@@ -70,6 +68,16 @@ def without_a_watcher() -> list[str]:
 
     watched = files()
     return [name for name, bug in bugs().items() if name not in watched and not is_old(bug)]
+
+
+def _fixed_in(bug: Bug) -> str | None:
+    """The first release without it, unless another of its scripts still fails from then on."""
+    from bugbook.releases import affected, history
+    from bugbook.releases.versions import order
+
+    first = affected.of(bug).gone_by
+    failing = (name for its in history.load(bug.folder).values() for name in its.summary.affected)
+    return first if first and all(order(name) < order(first) for name in failing) else None
 
 
 def _first_there(paths: Iterable[Path]) -> Path | None:
