@@ -3,12 +3,15 @@
 import sys
 from itertools import groupby
 
+from bugbook.catalog import workarounds
 from bugbook.core.errors import exit_status
 from bugbook.core.files import write_whole
 from bugbook.core.markup import escape, fence, table
-from bugbook.hunt.findings.faults import PAGE, Fault, faults_in, stored_hunt
+from bugbook.hunt.findings.faults import Fault, faults_in, stored_hunt
+from bugbook.hunt.findings.paths import PAGE
 from bugbook.hunt.findings.records import KIND_HEADINGS
 from bugbook.hunt.findings.results import Findings
+from bugbook.releases import affected
 from bugbook.verdict.outcome import Evidence
 
 _INTRODUCTION = """\
@@ -93,8 +96,9 @@ def _section(rank: int, fault: Fault) -> list[str]:
             fence(first.repro, "python"),
             "</details>",
         ]
-    if review.workaround:
-        script += [f"**Workaround.** {review.workaround}", fence(review.cured_script, "python")]
+    if bug := review.watched:
+        script += [f"**Workaround.** {bug.workaround}", fence(workarounds.lines_of(bug), "python")]
+        script.append(f"It is in {affected.of(bug).brief}. [`bugbook audit`](audit.md) watches it.")
     return [
         f'### <a id="{review.id}"></a>{rank}. {review.title}',
         f"{review.note}\n{found_by} Its id is [`{review.id}`](#{review.id}).",

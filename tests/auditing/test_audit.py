@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import bugbook
+from bugbook.auditing import watchers
 from bugbook.auditing.results import Audit
 from bugbook.cli import main
 
@@ -82,7 +83,7 @@ def test_costly_confirmations_are_rationed_and_that_is_said():
 
 def test_only_a_later_release_that_cures_every_form_is_offered_as_the_fix():
     def fixed_in(version, bug="ldexp_gradient"):
-        result = Audit([bug])
+        result = Audit(watchers.bugs())
         result.add({"kind": "began", "torch": version})
         place = {"file": "a.py", "line": 1, "user_file": None, "user_line": None}
         result.add({"kind": "hit", "bug": bug, "seen": "x", "calls": 1, **place})

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 
 import bugbook
 from bugbook.auditing import watchers
-from bugbook.hunt.findings import faults
-from bugbook.hunt.findings.paths import WATCHERS
+from bugbook.hunt.findings import faults, paths
+from bugbook.releases import history
 
-WATCHED = [review for review in faults.reviews() if review.workaround]
+WATCHED = [review for review in faults.reviews() if review.watched]
 
 # For each finding, code that meets it at `# here`. In float32, or with `near`, it is a near miss.
 PROGRAMS = {
@@ -103,11 +103,12 @@ def audited(code, **options):
     return out, audit.hits
 
 
-def test_a_finding_has_a_watcher_a_workaround_and_a_cure_or_none_of_them():
-    ids = {review.id for review in WATCHED}
-    assert ids == {path.stem for path in WATCHERS.glob("*.py")}
-    assert ids == {review.id for review in faults.reviews() if review.cured}
-    assert ids.isdisjoint(watchers.bugs())
+def test_each_folder_belongs_to_a_review_and_has_a_watcher_and_a_history():
+    titles = {review.id: review.title.replace("`", "") for review in WATCHED}
+    assert titles == {bug.id: bug.title for bug in paths.watched()}
+    for bug in paths.watched():
+        assert watchers.file_of(watchers.bugs()[bug.id]) == bug.folder / "watch.py"
+        assert history.stale(bug.folder) == {}
 
 
 @pytest.mark.parametrize("review", WATCHED, ids=lambda review: review.id)
@@ -115,9 +116,9 @@ def test_it_fires_where_the_reduced_script_fails_and_is_silent_on_the_cure(revie
     failure, hits = audited(review.script)
     assert [hit.bug for hit in hits] == ([review.id] if failure else [])
     for hit in hits:
-        assert (hit.title, hit.workaround, hit.silent) == (review.title, review.workaround, True)
+        assert (hit.workaround, hit.silent) == (review.watched.workaround, True)
         assert hit.notebook.endswith(f"docs/findings.md#{review.id}")
-    assert audited(review.cured_script) == (None, [])
+    assert audited((review.watched.folder / "repro_workaround.py").read_text()) == (None, [])
 
 
 def skip_if_fixed(name):
@@ -168,7 +169,7 @@ def test_a_result_that_any_kernel_would_give_is_silent(code):
 
 def test_listing_the_watchers_does_not_load_the_hunt():
     code = (
-        "import sys; from bugbook.auditing import watchers; watchers.files(); "
+        "import sys; from bugbook.auditing import watchers; watchers.bugs(); "
         "assert not {'torch', 'bugbook.hunt.findings.records'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,7 +9,7 @@ from expecttest import assert_expected_inline
 from bugbook.catalog import discovery
 from bugbook.cli import main
 from bugbook.core.errors import UsageError
-from bugbook.hunt.findings import faults, saving
+from bugbook.hunt.findings import faults, paths, saving
 from bugbook.hunt.findings.faults import faults_in, reviews, stored_hunt
 from bugbook.hunt.findings.records import Coverage, Finding, Kind
 from bugbook.hunt.findings.results import Findings, load_findings
@@ -105,7 +105,7 @@ def test_the_stored_hunt_opens_whole():
 
 
 def test_the_page_is_current_and_each_id_anchors_a_section():
-    page = faults.PAGE.read_text()
+    page = paths.PAGE.read_text()
     assert page == findings_page(), "Run: python findings/page.py"
     anchors = re.findall(r'^### <a id="(\w+)">', page, re.MULTILINE)
     assert anchors == [fault.review.id for fault in faults_in(stored_hunt())]

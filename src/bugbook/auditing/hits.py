@@ -20,7 +20,8 @@ from ..process import channel
 _ONE_LINE, _ALL_LINES = (0.2, 0.01), (1.0, 0.03)
 _COUNTED_AT_ONCE = 100  # later calls are sent once a second, so a kill loses few
 
-_OURS = (f"{Path(__file__).parent}/", f"{Path(torch.__file__).parent}/", "<frozen ")
+_HERE = Path(__file__).parent
+_OURS = (f"{_HERE}/", f"{_HERE.parent}/drygpu/", f"{Path(torch.__file__).parent}/", "<frozen ")
 _STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}/"
 
 

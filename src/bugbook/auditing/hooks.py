@@ -6,9 +6,9 @@ A TorchFunctionMode or a module's hook would turn fast paths off, and so hide bu
 import functools
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,6 +31,11 @@ def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+class _Listeners(NamedTuple):
+    results: list[Listener]
+    errors: list[Listener]
+
+
 class Hooks(ExitStack):
     """Closing it removes them all."""
 
@@ -38,8 +43,7 @@ class Hooks(ExitStack):
         super().__init__()
         self._library = torch.library.Library("aten", "IMPL")
         self.callback(self._library._destroy)
-        self._listeners: dict[Any, list[Listener]] = {}
-        self._error_listeners: dict[Any, list[Listener]] = {}
+        self._listeners: dict[Any, _Listeners] = {}  # by operator
         self._thread = threading.local()
 
     def guarded(self, listener: Listener, on_error: Callable[[Exception], None]) -> Listener:
@@ -61,31 +65,36 @@ class Hooks(ExitStack):
 
         return call
 
-    def after_operator(self, operator: Any, listener: Listener) -> None:
+    def after_operators(self, operators: Iterable[Any], listener: Listener) -> None:
+        for operator in operators:
+            self._listeners_of(operator).results.append(listener)
+
+    def on_errors(self, operators: Iterable[Any], listener: Listener) -> None:
+        for operator in operators:
+            self._listeners_of(operator).errors.append(listener)
+
+    def _listeners_of(self, operator: Any) -> _Listeners:
         if operator not in self._listeners:
-            listeners = self._listeners[operator] = []
+            listeners = _Listeners([], [])
 
             @uncompiled
             def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
                 try:
                     result = operator.redispatch(keys & _BELOW, *args, **kwargs)
                 except Exception as error:
-                    for listen in self._error_listeners.get(operator, ()):
+                    for listen in listeners.errors:
                         listen(error, *args, **kwargs)
                     raise
                 if _have_values(args):
-                    for listen in listeners:
+                    for listen in listeners.results:
                         listen(result, *args, **kwargs)
                 return result
 
             with warnings.catch_warnings():
                 warnings.simplefilter("error")  # torch only warns if this replaces its own kernel
                 self._library.impl(operator, kernel, "BackendSelect", with_keyset=True)
-        self._listeners[operator].append(listener)
-
-    def on_operators_error(self, operator: Any, listener: Listener) -> None:
-        self.after_operator(operator, uncompiled(lambda *args, **kwargs: None))
-        self._error_listeners.setdefault(operator, []).append(listener)
+            self._listeners[operator] = listeners
+        return self._listeners[operator]
 
     def around_function(
         self, owner: Any, name: str, before: Listener | None, after: Listener | None
@@ -137,7 +146,9 @@ class Hooks(ExitStack):
 
 @uncompiled
 def _have_values(args: tuple[Any, ...]) -> bool:
-    """Whether the tensors are real, and not those that a tracer passes."""
+    """Whether the tensors are the program's, and not a tracer's or a dry GPU's copies."""
+    if torch._C._is_key_in_tls("dry_gpu_cpu_kernel"):
+        return False
     for arg in args:
         if isinstance(arg, Tensor) and (type(arg) not in _PLAIN or arg.is_meta):
             return False

@@ -2,10 +2,12 @@
 
 import os
 import textwrap
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from bugbook.auditing import watchers
+from bugbook.catalog import workarounds
+from bugbook.catalog.records import Bug
 from bugbook.core import stored
 from bugbook.process.supervisor import Message
 from bugbook.releases.versions import order
@@ -42,8 +44,9 @@ class Hit:
 class Audit:
     """Its `hits` come with silent wrong results first. Printing it gives the whole account."""
 
-    def __init__(self, watched: Collection[str], ignored: Collection[str] = ()) -> None:
-        self.watched, self._ignored_bugs = list(watched), ignored
+    def __init__(self, bugs: Mapping[str, Bug], ignored: Collection[str] = ()) -> None:
+        self._bugs, self._ignored_bugs = bugs, ignored
+        self.watched = [name for name, bug in bugs.items() if watchers.file_of(bug)]
         self.torch: list[str] = []  # the versions that were watched
         self.not_watched: dict[str, list[str]] = {}  # each bug, with the reasons
         self._hits: dict[tuple[str, str, int], Hit] = {}
@@ -68,7 +71,9 @@ class Audit:
         elif known := self._hits.get(_key(message)):
             known.calls += message["calls"]
         else:
-            hit = self._hits[_key(message)] = _hit_of(message, self.torch)
+            hit = self._hits[_key(message)] = _hit_of(
+                message, self._bugs[message["bug"]], self.torch
+            )
             return None if hit.bug in self._ignored_bugs else hit
         return None
 
@@ -108,18 +113,18 @@ def _key(message: Message) -> tuple[str, str, int]:
     return message["bug"], message["file"], message["line"]
 
 
-def _hit_of(message: Message, versions: list[str]) -> Hit:
-    advice = watchers.advice_on(message["bug"])
+def _hit_of(message: Message, bug: Bug, versions: list[str]) -> Hit:
+    fixed_in = watchers.fixed_in(bug)
     # Some bugs live on in another form, which an upgrade to their first fix would not cure.
-    is_ahead = all(order(advice.fixed_in or "") > order(version) for version in versions)
+    is_ahead = all(order(fixed_in or "") > order(version) for version in versions)
     return Hit(
         **{name: value for name, value in message.items() if name != "kind"},
-        title=advice.title,
-        silent=advice.is_silent,
-        workaround=advice.workaround,
-        workaround_code=advice.code,
-        fixed_in=advice.fixed_in if is_ahead else None,
-        notebook=advice.notebook,
+        title=bug.title,
+        silent="silent" in bug.kind.lower(),
+        workaround=bug.workaround,
+        workaround_code=workarounds.lines_of(bug),
+        fixed_in=fixed_in if is_ahead else None,
+        notebook=watchers.page_of(bug),
     )
 
 

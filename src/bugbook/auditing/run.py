@@ -47,14 +47,15 @@ def _session(
     """Give the result, the variables that start the watchers, and a function that reads them."""
     if _VARIABLE in os.environ:
         raise UsageError("this program is being audited already.")
-    files = watchers.files()
+    bugs = watchers.bugs()
     for name in ignore:
-        if name not in files and name not in watchers.bugs():
-            raise unknown("bug", name, files)
-    result = Audit(files, ignore)
+        if name not in bugs:
+            raise unknown("bug", name, bugs)
+    result = Audit(bugs, ignore)
+    files = {name: str(watchers.file_of(bugs[name])) for name in result.watched}
     with tempfile.TemporaryDirectory(prefix="bugbook-") as scratch:
         path = Path(scratch, "channel")
-        settings = {"channel": str(path), "watchers": {n: str(f) for n, f in files.items()}}
+        settings = {"channel": str(path), "watchers": files}
         python_path = os.pathsep.join(filter(None, (str(_SITE), os.getenv("PYTHONPATH"))))
         with path.open("w+b") as file:
             reader = channel.Reader(file.fileno())
@@ -69,5 +70,6 @@ def _session(
             finally:
                 quiet = True  # the whole account follows
                 collect()
-                for name in watchers.without_a_watcher():
-                    result.cannot_watch(name, "no watcher yet")
+                for name, bug in bugs.items():
+                    if name not in files and not watchers.was_gone_before_the_oldest_torch(bug):
+                        result.cannot_watch(name, "no watcher")

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -38,11 +39,11 @@ class Watch:
 
     def operator(self, *operators: Any) -> Callable[[Function], Function]:
         """Call `listener(result, *args, **kwargs)` after each of these aten overloads."""
-        return self._decorator(lambda f: [self._hooks.after_operator(op, f) for op in operators])
+        return self._decorator(partial(self._hooks.after_operators, operators))
 
     def error_of(self, *operators: Any) -> Callable[[Function], Function]:
         """Call `listener(error, *args, **kwargs)` when one of these aten overloads raises."""
-        return self._decorator(lambda f: [self._hooks.on_operators_error(o, f) for o in operators])
+        return self._decorator(partial(self._hooks.on_errors, operators))
 
     def before(self, owner: Any, name: str) -> Callable[[Function], Function]:
         """Call `listener(*args, **kwargs)` before a function or method written in Python."""
@@ -80,7 +81,7 @@ class Watch:
         def register(listener: Callable[..., object]) -> None:
             waiting = [listener]  # torch's queue has no way to take a call back
             self._hooks.callback(waiting.clear)
-            torch.cuda._lazy_call(lambda: waiting and waiting.pop()())  # type: ignore[no-untyped-call]
+            torch.cuda._lazy_call(lambda: waiting and waiting.pop()())
 
         return self._decorator(register)
 

@@ -34,10 +34,13 @@ def add_parser(commands: Commands) -> None:
 
 
 def _list(arguments: argparse.Namespace) -> int:
+    from bugbook.hunt.findings import paths
     from bugbook.releases import affected, upgrade
 
     releases = [] if arguments.torch is None else upgrade.releases_in(arguments.torch)
-    bugs = [(bug, affected.of(bug)) for bug in discovery.current().all_bugs()]
+    catalog = discovery.current()
+    findings = paths.watched() if releases and catalog.built_in else []
+    bugs = [(bug, affected.of(bug)) for bug in (*catalog.all_bugs(), *findings)]
     if releases:
         bugs = [(bug, its) for bug, its in bugs if upgrade.concerns(its, releases)]
     changes = upgrade.changes({bug.id: its for bug, its in bugs}, releases)
@@ -47,7 +50,9 @@ def _list(arguments: argparse.Namespace) -> int:
     elif releases:
         rows = [(b.id, b.title, *(_CELLS[its.standings[r]] for r in releases)) for b, its in bugs]
         print_table(["ID", "BUG", *releases], rows)
-        print("\nAn answer in brackets is inferred from the nearest releases that were run.")
+        print()
+        if any(cell.startswith("(") for row in rows for cell in row[2:]):
+            print("An answer in brackets is inferred from the nearest releases that were run.")
         for verb, ids in changes.items():
             print(f"Going from {releases[0]} to {releases[1]} {verb}: {', '.join(ids) or 'none'}.")
     else:

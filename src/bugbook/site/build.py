@@ -12,7 +12,8 @@ from pygments.formatters import HtmlFormatter
 from bugbook.catalog import discovery
 from bugbook.core import markup, privacy
 from bugbook.core.outputs import OutputFolder
-from bugbook.hunt.findings.faults import CONTENT, PAGE, faults_in, stored_hunt
+from bugbook.hunt.findings.faults import faults_in, stored_hunt
+from bugbook.hunt.findings.paths import CONTENT, PAGE
 from bugbook.releases.versions import order
 from bugbook.site import body
 from bugbook.site.links import LANGUAGES, Links

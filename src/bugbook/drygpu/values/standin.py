@@ -8,8 +8,11 @@ from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
+import torch
+
 UNTOUCHED, COPIED, EXACT, INEXACT, UNKNOWN = range(5)  # Content, in dry.h
 OUTSIDE, BEGUN, LAUNCHED, STOPPED = range(4)  # Progress
+_CPU_KERNEL = "dry_gpu_cpu_kernel"  # which auditing/hooks.py reads
 
 _process = ctypes.PyDLL(None)
 
@@ -56,12 +59,16 @@ def note_read(what: int) -> None:
 
 @contextmanager
 def cpu_kernel() -> Iterator[None]:
-    """Mark a block as the CPU's work, so that a crash in it is not blamed on CUDA."""
+    """Mark a block as the CPU's work: a crash in it is not CUDA's, and an audit passes it over."""
+    is_outermost = not torch._C._is_key_in_tls(_CPU_KERNEL)
+    torch._C._stash_obj_in_tls(_CPU_KERNEL, True)
     _count_cpu_kernel(1)
     try:
         yield
     finally:
         _count_cpu_kernel(-1)
+        if is_outermost:
+            torch._C._remove_obj_from_tls(_CPU_KERNEL)
 
 
 _on_read = ctypes.CFUNCTYPE(None, c_int)(note_read)

@@ -7,15 +7,15 @@ from typing import Annotated
 import msgspec
 
 from bugbook.catalog import discovery
+from bugbook.catalog.records import Bug
 from bugbook.core import stored
 from bugbook.core.errors import UsageError
-from bugbook.hunt.findings.paths import CONTENT as CONTENT
+from bugbook.hunt.findings.paths import CONTENT, WATCHED
 from bugbook.hunt.findings.records import Finding, Kind
 from bugbook.hunt.findings.results import Findings, load_findings
 
 HUNT = CONTENT / "findings/findings.json"
 REVIEWS = CONTENT / "findings/reviews.toml"
-PAGE = CONTENT / "docs/findings.md"
 
 
 class Review(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -26,8 +26,6 @@ class Review(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ops: tuple[str, ...]
     note: str
     reduced: str = ""
-    workaround: str = ""
-    cured: str = ""
     detector: str = ""
     cause: str = ""
     fault: bool = True
@@ -44,17 +42,14 @@ class Review(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def script(self) -> str:
         """The reduced script with its imports, or "" if there is none."""
-        return _with_imports(self.reduced)
+        if bug := self.watched:
+            return bug.repro.read_text()
+        functional = "import torch.nn.functional as F\n" if "F." in self.reduced else ""
+        return f"import torch\n{functional}\n{self.reduced}\n" if self.reduced else ""
 
     @property
-    def cured_script(self) -> str:
-        """The cured script with its imports, or "" if there is none."""
-        return _with_imports(self.cured)
-
-
-def _with_imports(code: str) -> str:
-    functional = "import torch.nn.functional as F\n" if "F." in code else ""
-    return f"import torch\n{functional}\n{code}\n" if code else ""
+    def watched(self) -> Bug | None:
+        return discovery.load(WATCHED / self.id) if (WATCHED / self.id).is_dir() else None
 
 
 class _File(msgspec.Struct):

@@ -1,0 +1,12 @@
+import torch
+import torch.nn.functional as F
+
+weight = torch.ones(1, 4, requires_grad=True)
+tokens = torch.zeros(1000, dtype=torch.int64)
+
+# --- The workaround
+out = F.embedding(tokens, weight).bfloat16()  # with the weight in float32
+
+# --- The check
+out.sum().backward()
+torch.testing.assert_close(weight.grad, torch.full_like(weight, 1000))

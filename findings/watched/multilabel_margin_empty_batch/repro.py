@@ -1,0 +1,6 @@
+import torch
+import torch.nn.functional as F
+
+x, target = torch.zeros(0, 3), torch.zeros(0, 3, dtype=torch.int64)
+loss = F.multilabel_margin_loss(x, target)
+assert loss.isnan(), loss
