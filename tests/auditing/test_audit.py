@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 import torch
@@ -123,6 +124,33 @@ def test_a_hit_survives_a_kill_whose_status_is_kept(audit):
 def test_an_ignored_hit_passes_the_gate(audit):
     status, result = audit(f"import torch\n{HIT}", "--ignore", "toy")
     assert (status, result["hits"], len(result["ignored"])) == (0, [], 1)
+
+
+@pytest.mark.slow
+def test_a_block_inside_an_audited_command_keeps_its_own_hits(audit, capfd):
+    status, result = audit(f"""import bugbook, torch
+with bugbook.audit() as outer:
+    with bugbook.audit() as inner:
+        {HIT}
+    {HIT}
+{HIT}
+print([hit.line for hit in inner.hits + outer.hits])
+""")
+    assert (status, [hit["line"] for hit in result["hits"]]) == (3, [6])
+    assert capfd.readouterr().out == "[4, 5]\n"
+
+
+@pytest.mark.slow
+def test_ctrl_c_still_gives_the_hits(tmp_path):
+    source = f"import os, time, torch\n{HIT}\nos.killpg(0, 2)\ntime.sleep(99)"
+    (tmp_path / "train.py").write_text(source)
+    command = [sys.executable, "-m", "bugbook", "audit", "--", sys.executable, "train.py"]
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # even in the background
+    ended = subprocess.run(
+        command, start_new_session=True, preexec_fn=interruptible, capture_output=True, text=True
+    )
+    assert ended.returncode == 130
+    assert f"train.py:2: Toy [toy]\n  > {HIT}\n  It reached 8." in ended.stderr
 
 
 def test_a_command_that_never_imports_torch_does_not_pass(audit):

@@ -16,8 +16,8 @@ WATCHED = [bug for bug in discovery.built_in().all_bugs() if (bug.folder / watch
 TOO_SMALL = {"saved_view_storage": "it wastes 4 MiB"}
 # The form of the fault that releases still have, where repro.py shows an older one.
 LIVE_FORM = {"mean_split_reduction": "repro_strided.py"}
-# These repros write `a @ b`, which a fix for torch.matmul does not reach. Their own tests call it.
-BEYOND_THE_FIX = {"matmul_broadcast_memory", "matmul_size_one_dim"}
+# These repros use `@` or a method, which the fix does not replace. Their own tests call it.
+BEYOND_THE_FIX = {"matmul_broadcast_memory", "matmul_size_one_dim", "mean_split_reduction"}
 
 
 def audited(bug, repro, run):

@@ -2,9 +2,6 @@
 
 import linecache
 import math
-import runpy
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 import torch
@@ -237,18 +234,10 @@ def test_a_stalled_mean_is_found(program):
         lambda: average(tenths(2**20, 2), tenths(0, 2), tenths(2, 0), dim=0),
         lambda: average(torch.randn(2**20, 3)[:, :2]),
         lambda: average(tenths(2**20, 3)[:, :2], dtype=torch.float64),
+        lambda: fixes.mean(tenths(2**20, 3)[:, :2]),
         lambda: average(torch.rand(32, 3, 64, 64), dim=(0, 2, 3)),
         lambda: average(torch.full((2**17, 3), math.nan)[:, :2]),
     ],
 )
 def test_near_misses_of_the_mean(program):
     assert hits("mean_split_reduction", program) == []
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("script", "count"), [("repro_strided.py", 1), ("repro_workaround.py", 0)])
-def test_the_means_watcher_on_its_scripts_for_the_cpu(script, count):
-    """Its repro.py is of a CUDA bug that no release has, so the catalog's test cannot judge it."""
-    with bugbook.audit() as audit, suppress(AssertionError):
-        runpy.run_path(str(Path(bugbook.__file__).parent / "bugs/mean_split_reduction" / script))
-    assert [hit.bug for hit in audit.hits] == ["mean_split_reduction"] * count

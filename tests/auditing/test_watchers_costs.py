@@ -47,7 +47,17 @@ class TestQuadraticBackward:
         assert hits[0].calls == 1
         assert "200 slices" in hits[0].seen
 
-    def test_a_loop_is_a_hit_at_the_backward_pass(self):
+    def test_a_loop_is_one_hit_at_its_slice_once_it_has_run_twice(self):
+        def program():
+            x = torch.ones(8, 200, 64, requires_grad=True)
+            for _ in range(3):
+                loss = sum(x[:, t] for t in range(200)).sum()  # here
+                loss.backward()
+
+        hits = hits_of("quadratic_backward", program)
+        assert (places(hits), hits[0].calls) == ([marked(program)], 3)
+
+    def test_a_loop_that_runs_once_is_a_hit_at_the_backward_pass(self):
         def program():
             x = torch.ones(8, 200, 64, requires_grad=True)
             states, _ = nn.GRU(64, 64, batch_first=True)(x)

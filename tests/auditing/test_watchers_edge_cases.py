@@ -33,13 +33,16 @@ def losses(loss, sizes, **options):
     return results
 
 
-@pytest.mark.parametrize("loss", [F.multi_margin_loss, F.multilabel_margin_loss])
+@pytest.mark.parametrize(
+    ("loss", "bug"),
+    [(F.multi_margin_loss, MARGIN), (F.multilabel_margin_loss, "multilabel_margin_empty_batch")],
+)
 @pytest.mark.parametrize("reduction", ["sum", "mean"])
-def test_batches_without_a_labelled_sample(loss, reduction):
+def test_batches_without_a_labelled_sample(loss, bug, reduction):
     with bugbook.audit() as audit:
         results = torch.stack(losses(loss, [8] * 40 + [0] * 20, reduction=reduction))[40:]
     is_right = (results == 0 if reduction == "sum" else results.isnan()).all()
-    seen = hits_of(MARGIN, audit)
+    seen = hits_of(bug, audit)
     assert len(seen) == (0 if is_right else 1)
     assert all(text.startswith(f"the {reduction} of no losses was ") for text in seen)
 

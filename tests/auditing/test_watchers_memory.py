@@ -120,3 +120,29 @@ def test_only_the_marked_lines_are_hit_on_a_gpu(program, tmp_path):
     lines = list(enumerate(source.splitlines(), 1))
     marked = [(bug, script.name, n) for n, line in lines for bug in BUGS if line.endswith(bug)]
     assert places(audit) == marked
+
+
+ON_A_GPU = """import torch
+table = torch.nn.Embedding(1, 4, dtype=torch.bfloat16, device="cuda")
+table(torch.zeros(1000, dtype=torch.int64, device="cuda")).sum().backward()
+torch.nn.functional.batch_norm(torch.randn(50_000, 4).cuda() + 4093, None, None, training=True)
+points = 1000 + torch.rand(30, 2, device="cuda")
+torch.cdist(points, points)
+x = torch.randn(1, 2, 2, 1024, 8, device="cuda")
+torch.nn.functional.scaled_dot_product_attention(x, x, x)
+"""
+
+
+@pytest.mark.slow
+def test_the_cpu_that_computes_for_a_dry_gpu_adds_no_hit_of_its_own(tmp_path):
+    if obstacle := drygpu.obstacle():
+        pytest.skip(obstacle)
+    (script := tmp_path / "repro.py").write_text(ON_A_GPU)
+    with bugbook.audit() as audit:
+        outcome = Runner(dry_gpus=1).run(resolve(str(script)))
+    assert outcome.symptom is None, outcome.detail
+    hits = [(hit.bug, Path(hit.file).name, hit.line, hit.calls) for hit in audit.hits]
+    assert hits == [
+        ("cdist_cancellation", "repro.py", 6, 1),
+        ("attention_fifth_dim", "repro.py", 8, 1),
+    ]

@@ -1,5 +1,6 @@
 """What an audit saw: as data, as text and as JSON."""
 
+import linecache
 import os
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
@@ -26,6 +27,7 @@ class Hit:
     title: str
     file: str  # empty where no line of the program was running
     line: int
+    source: str  # the text of that line
     user_file: str | None  # the user's own line, where `file` is in an installed library
     user_line: int | None
     calls: int
@@ -68,6 +70,10 @@ class Audit:
             self.cannot_watch(message["bug"], message["why"])
         elif message["kind"] == "sampled":
             self._sampled[_key(message)] = None
+        elif message["kind"] == "moved":
+            old, new = ((message["bug"], *message[end]) for end in ("old", "new"))
+            if old in self._hits and new in self._hits:
+                self._hits[new].calls += self._hits.pop(old).calls
         elif known := self._hits.get(_key(message)):
             known.calls += message["calls"]
         else:
@@ -119,6 +125,7 @@ def _hit_of(message: Message, bug: Bug, versions: list[str]) -> Hit:
     is_ahead = all(order(fixed_in or "") > order(version) for version in versions)
     return Hit(
         **{name: value for name, value in message.items() if name != "kind"},
+        source=linecache.getline(message["file"], message["line"]).strip(),
         title=bug.title,
         silent="silent" in bug.kind.lower(),
         workaround=bug.workaround,
@@ -129,18 +136,23 @@ def _hit_of(message: Message, bug: Bug, versions: list[str]) -> Hit:
 
 
 def _describe(hit: Hit) -> str:
-    lines = [f"{hit.seen[:1].upper()}{hit.seen[1:]}."]
+    lines = [f"> {hit.source}"] if hit.source else []
+    lines += _wrap(f"{hit.seen[:1].upper()}{hit.seen[1:]}.")
     lines.append("Met by 1 call." if hit.calls == 1 else f"Met by {hit.calls:,} calls.")
     if hit.user_file and hit.user_line:
         lines.append(f"Reached from {_place(hit.user_file, hit.user_line)}.")
     if hit.workaround:
-        lines += textwrap.wrap(f"Workaround: {hit.workaround}", 96, break_long_words=False)
+        lines += _wrap(f"Workaround: {hit.workaround}")
     lines += textwrap.indent(hit.workaround_code, "    ").splitlines()
     lines.append(f"Fixed in {hit.fixed_in}." if hit.fixed_in else "No release is known to fix it.")
     if hit.notebook:
         lines.append(f"See {_short(hit.notebook)}")
     heading = f"{_place(hit.file, hit.line)}: {hit.title} [{hit.bug}]"
     return "\n".join([heading, textwrap.indent("\n".join(lines), "  ")])
+
+
+def _wrap(text: str) -> list[str]:
+    return textwrap.wrap(text, 96, break_long_words=False, break_on_hyphens=False)
 
 
 def _place(file: str, line: int) -> str:

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 from bugbook.auditing import watchers
 from bugbook.auditing.results import Audit
@@ -29,10 +28,18 @@ def audit_command(command: Sequence[str], ignore: Collection[str] = ()) -> tuple
 @contextmanager
 def audit(ignore: Collection[str] = ()) -> Iterator[Audit]:
     """Watch a `with` block and the processes that it starts. The result is filled in at its end."""
+    from unittest import mock
+
     from bugbook.auditing import watch
 
     names = [ignore] if isinstance(ignore, str) else ignore
-    with _session(names, quiet=True) as (result, env, _), mock.patch.dict(os.environ, env):
+    outer = sys.modules.get("__bugbook_audit__.auditing.watch", watch)  # see site/sitecustomize.py
+    with (
+        outer.paused(),
+        watch.paused(),
+        _session(names, quiet=True) as (result, env, _),
+        mock.patch.dict(os.environ, env),
+    ):
         hooks = watch.start()
         if hooks is None:
             raise UsageError("an audit needs torch 2.4 or later.")
@@ -45,8 +52,6 @@ def _session(
     ignore: Collection[str], quiet: bool = False
 ) -> Iterator[tuple[Audit, dict[str, str], Callable[[], None]]]:
     """Give the result, the variables that start the watchers, and a function that reads them."""
-    if _VARIABLE in os.environ:
-        raise UsageError("this program is being audited already.")
     bugs = watchers.bugs()
     for name in ignore:
         if name not in bugs:

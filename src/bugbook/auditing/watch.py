@@ -5,7 +5,8 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import CodeType
 from typing import Any, TypeVar
@@ -121,6 +122,11 @@ class Watch:
         """
         self._hits.suspect(self._bug, at or self.line(), confirm)
 
+    def move_hit(self, old: "Line", new: "Line") -> None:
+        """Count the hit at one line toward the hit at another, which has proved to be its cause."""
+        self._hits.flush()
+        self._hits.send("moved", bug=self._bug, old=old[:2], new=new[:2])
+
     def if_nonzero(self, count: torch.Tensor, then: Callable[[int, "Line"], object]) -> None:
         """Call `then(count, line)` unless the count is 0, for a trigger that needs values.
 
@@ -175,7 +181,21 @@ def start() -> "Hooks | None":
     hooks.callback(hits.flush)
     atexit.register(hits.flush)
     _installed.append(hooks)
+    hooks.callback(_installed.remove, hooks)
     return hooks
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Remove any watchers for a block, since an operator can have only one audit's kernel."""
+    was_watching = bool(_installed)
+    if was_watching:
+        _installed[0].close()
+    try:
+        yield
+    finally:
+        if was_watching:
+            start()
 
 
 _installed: list["Hooks"] = []  # torch drops a library's kernels when it is collected

@@ -16,15 +16,10 @@ _MEAN, _SUM = 1, 2  # torch's numbers for the reductions
 
 def install(watch: Watch) -> None:
     @watch.operator(torch.ops.aten.multi_margin_loss.default)
-    def one_label(loss: Tensor, scores: Tensor, *rest: Any) -> None:
+    def margin_loss(loss: Tensor, scores: Tensor, *rest: Any) -> None:
         if not scores.numel():
             reduction = rest[4] if len(rest) > 4 else _MEAN  # a default is not passed on
             watch.suspect(lambda: _garbage(loss, reduction))
-
-    @watch.operator(torch.ops.aten.multilabel_margin_loss_forward.default)
-    def many_labels(result: Any, scores: Tensor, target: Tensor, reduction: int) -> None:
-        if not scores.numel():
-            watch.suspect(lambda: _garbage(result[0], reduction))
 
 
 def _garbage(loss: Tensor, reduction: int) -> str | None:

@@ -3,22 +3,43 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
+    from bugbook.auditing.hits import Line
     from bugbook.auditing.watch import Watch
 
 _SMALL, _MATTERS, _TIMES = 2**14, 2**25, 32  # bytes of one gradient, of them all, and the excess
 _SLICES = ("SelectBackward0", "SliceBackward0")
 
 
+@dataclass
+class _Sliced:
+    size: int  # bytes
+    node: int  # the number of one slice's node
+    line: Line | None
+    slices: int = 0
+    used: int = 0  # bytes of them all
+
+
 def install(watch: Watch) -> None:
     aten, next_node = torch.ops.aten, torch._C._autograd._get_sequence_nr
-    sent: dict[tuple[Any, ...], list[int]] = {}  # by tensor: its bytes, a node, slices, their bytes
+    sent: dict[tuple[Any, ...], _Sliced] = {}
     layers: deque[list[Any]] = deque(maxlen=256)  # each RNN call's nodes, from and to, and line
+    unplaced: set[Line] = set()  # calls of backward that stand in for a line that slices
+
+    def sliced(part: Tensor, x: Tensor, *where: object) -> None:
+        if x.requires_grad and x.layout == torch.strided and x.nbytes >= _SMALL:
+            watch.keep_forward_line()
+
+    @cache  # Slicing is too common to watch in a program that has had no hit.
+    def watch_slicing() -> None:
+        watch.operator(aten.select.int, aten.slice.Tensor)(sliced)
 
     # TorchScript compiles an RNN's forward, so its first and last calls stand in for it.
     @watch.before(torch.nn.RNNBase, "_update_flat_weights")
@@ -37,23 +58,31 @@ def install(watch: Watch) -> None:
             node = torch._C._current_autograd_node()
             if node and node.name() in _SLICES:
                 key = whole.shape, torch._C._current_graph_task_id(), _source(node)
-                total = sent.setdefault(key, [whole.nbytes, node._sequence_nr(), 0, 0])
-                total[2:] = total[2] + 1, total[3] + part.nbytes
+                if key not in sent:
+                    sent[key] = _Sliced(whole.nbytes, node._sequence_nr(), watch.forward_line())
+                sent[key].slices += 1
+                sent[key].used += part.nbytes
 
     @watch.after(torch.autograd, "_engine_run_backward")
     def backward_ends(*args: object, **kwargs: object) -> None:
         worst: dict[Any, tuple[int, str]] = {}
         while sent and torch._C._current_graph_task_id() == -1:  # not in a checkpoint's own pass
-            (shape, *_), (size, node, slices, used) = sent.popitem()
-            if (written := slices * size) > max(_MATTERS, _TIMES * max(size, used)):
-                line = next((at for first, end, at in layers if first <= node < end), None)
+            (shape, *_), x = sent.popitem()
+            if (written := x.slices * x.size) > max(_MATTERS, _TIMES * max(x.size, x.used)):
+                line = next((at for first, end, at in layers if first <= x.node < end), x.line)
                 seen = (
-                    f"the backward pass filled {written / 2**20:,.0f} MiB for {slices:,} slices of "
-                    f"one tensor of {size / 2**20:,.2f} MiB and shape {tuple(shape)}"
+                    f"the backward pass filled {written / 2**20:,.0f} MiB for {x.slices:,} slices "
+                    f"of one tensor of {x.size / 2**20:,.2f} MiB and shape {tuple(shape)}"
                 )
                 worst[line] = max(worst.get(line, (0, "")), (written, seen))
         for line, (_, seen) in worst.items():
             watch.suspect(lambda: seen, at=line)  # noqa: B023
+            if line is None:
+                unplaced.add(watch.line())
+                watch_slicing()
+            elif None not in worst and (here := watch.line()) in unplaced:
+                unplaced.remove(here)
+                watch.move_hit(here, line)
 
 
 def _source(node: Any) -> tuple[int, int]:
