@@ -150,7 +150,7 @@ def test_ctrl_c_still_gives_the_hits(tmp_path):
         command, start_new_session=True, preexec_fn=interruptible, capture_output=True, text=True
     )
     assert ended.returncode == 130
-    assert f"train.py:2: Toy [toy]\n  > {HIT}\n  It reached 8." in ended.stderr
+    assert f"Toy [toy]\n  train.py:2: {HIT}\n    Once, it reached 8." in ended.stderr
 
 
 def test_a_command_that_never_imports_torch_does_not_pass(audit):

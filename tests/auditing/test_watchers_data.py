@@ -26,9 +26,9 @@ def hits_of(bug, audit):
 
 def load(dataset, epochs=1, kind=DataLoader, **options):
     options = {"batch_size": 2, "num_workers": 2, "multiprocessing_context": "fork"} | options
-    loader, batches = kind(dataset, **options), []
+    loader, batches = kind(dataset, **options), []  # here
     for _ in range(epochs):
-        batches += loader  # here
+        batches += loader
     return batches
 
 

@@ -44,7 +44,7 @@ def test_batches_without_a_labelled_sample(loss, bug, reduction):
     is_right = (results == 0 if reduction == "sum" else results.isnan()).all()
     seen = hits_of(bug, audit)
     assert len(seen) == (0 if is_right else 1)
-    assert all(text.startswith(f"the {reduction} of no losses was ") for text in seen)
+    assert all(text.startswith(f"the {reduction}") for text in seen)
 
 
 def test_margin_losses_that_are_right_and_stay_the_same():

@@ -167,6 +167,12 @@ def test_a_result_that_any_kernel_would_give_is_silent(code):
     assert audited(code)[1] == []
 
 
+def test_a_sum_in_place_is_judged_from_what_was_there_before():
+    code = """x = torch.full((2,), 50.0, dtype=dtype)
+x.index_put_([torch.zeros(900).long()], x[1] / 50, accumulate=True)"""
+    assert ["a sum of 950 came to 256" in hit.seen for hit in audited(code)[1]] == [True]
+
+
 def test_listing_the_watchers_does_not_load_the_hunt():
     code = (
         "import sys; from bugbook.auditing import watchers; watchers.bugs(); "

@@ -1,11 +1,11 @@
 import torch
 import torch.nn.functional as F
 
-weight = torch.ones(1, 4, requires_grad=True)
+weight = torch.ones(1, 4, dtype=torch.bfloat16, requires_grad=True)
 bags = torch.zeros(1000, 1, dtype=torch.int64)
 
 # --- The workaround
-out = F.embedding_bag(bags, weight).bfloat16()  # with the weight in float32
+out = F.embedding_bag(bags, weight.float()).bfloat16()
 
 # --- The check
 out.sum().backward()

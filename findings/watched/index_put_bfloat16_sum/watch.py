@@ -18,18 +18,10 @@ _MATTERS = 0.05  # of the exact sum, or of its terms' norm where they cancel
 
 
 def install(watch: Watch) -> None:
-    @watch.operator(torch.ops.aten.index_put.default)
-    def put(result: Tensor, x: Tensor, indices: Any, values: Tensor, add: bool = False) -> None:
+    @watch.before_operator(torch.ops.aten._index_put_impl_.default)  # where every form ends up
+    def put(x: Tensor, indices: Any, values: Tensor, add: bool = False, *_: bool) -> None:
         if add and _may_stall(x, indices):
-            watch.suspect(lambda: _error(result, x, indices, values))
-
-    # This has overwritten its input, which is known only in the gradient of indexing: zeros.
-    @watch.operator(torch.ops.aten._index_put_impl_.default)
-    def backward(result: Tensor, x: Tensor, indices: Any, values: Tensor, *flags: bool) -> None:
-        if flags == (True, True) and _may_stall(x, indices):  # accumulate, and unsafe
-            node = torch._C._current_autograd_node()
-            if node and node.name() == "IndexBackward0":
-                watch.suspect(lambda: _error(result, x.new_zeros(()).expand_as(x), indices, values))
+            watch.suspect(lambda: _error(x, indices, values))
 
 
 def _may_stall(x: Tensor, indices: list[Tensor | None]) -> bool:
@@ -41,13 +33,14 @@ def _may_stall(x: Tensor, indices: list[Tensor | None]) -> bool:
     return _TERMS <= math.prod(torch.broadcast_tensors(*given)[0].shape) <= _ELEMENTS
 
 
-def _error(result: Tensor, x: Tensor, indices: list[Tensor | None], values: Tensor) -> str | None:
+def _error(x: Tensor, indices: list[Tensor | None], values: Tensor) -> str | None:
     terms = max(index.numel() for index in indices if index is not None)
     if x.ndim > len(indices):  # the last dim is not indexed, so a part of it will do
         columns = max(1, _ELEMENTS * x.shape[-1] // max(x.numel(), values.numel()))
-        result, x, values = (t[..., :columns] if t.ndim else t for t in (result, x, values))
+        x, values = (t[..., :columns] if t.ndim else t for t in (x, values))
     if max(x.numel(), values.numel()) > _ELEMENTS:
         return None
+    result = torch.ops.aten.index_put(x, indices, values, True)
     exact, squares, values = x.double(), x.double().square_(), values.double()
     torch.ops.aten.index_put_(exact, indices, values, True)
     torch.ops.aten.index_put_(squares, indices, values * values, True)

@@ -1,11 +1,15 @@
 import torch
+import torch.nn.functional as F
 
-torch.set_num_threads(1)
-norm, x = torch.nn.LayerNorm(4), torch.randn(1000, 4).bfloat16()
 
 # --- The workaround
-out = norm(x.float()).to(x.dtype)  # with the norm's parameters in float32
+def layer_norm(norm, x):  # in place of norm(x)
+    affine = (None if p is None else p.float() for p in (norm.weight, norm.bias))
+    return F.layer_norm(x.float(), norm.normalized_shape, *affine, norm.eps).to(x.dtype)
+
 
 # --- The check
-out.sum().backward()
+torch.set_num_threads(1)
+norm, x = torch.nn.LayerNorm(4).bfloat16(), torch.randn(1000, 4).bfloat16()
+layer_norm(norm, x).sum().backward()
 torch.testing.assert_close(norm.bias.grad, torch.full_like(norm.bias, 1000))

@@ -4,6 +4,7 @@ A TorchFunctionMode or a module's hook would turn fast paths off, and so hide bu
 """
 
 import functools
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable
@@ -32,6 +33,7 @@ def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Listeners(NamedTuple):
+    calls: list[Listener]
     results: list[Listener]
     errors: list[Listener]
 
@@ -65,6 +67,10 @@ class Hooks(ExitStack):
 
         return call
 
+    def before_operators(self, operators: Iterable[Any], listener: Listener) -> None:
+        for operator in operators:
+            self._listeners_of(operator).calls.append(listener)
+
     def after_operators(self, operators: Iterable[Any], listener: Listener) -> None:
         for operator in operators:
             self._listeners_of(operator).results.append(listener)
@@ -75,10 +81,13 @@ class Hooks(ExitStack):
 
     def _listeners_of(self, operator: Any) -> _Listeners:
         if operator not in self._listeners:
-            listeners = _Listeners([], [])
+            listeners = _Listeners([], [], [])
 
             @uncompiled
             def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+                if listeners.calls and _have_values(args):
+                    for listen in listeners.calls:
+                        listen(*args, **kwargs)
                 try:
                     result = operator.redispatch(keys & _BELOW, *args, **kwargs)
                 except Exception as error:
@@ -147,7 +156,8 @@ class Hooks(ExitStack):
 @uncompiled
 def _have_values(args: tuple[Any, ...]) -> bool:
     """Whether the tensors are the program's, and not a tracer's or a dry GPU's copies."""
-    if torch._C._is_key_in_tls("dry_gpu_cpu_kernel"):
+    dry = sys.modules.get("bugbook_dry_values.standin")
+    if dry and getattr(dry.thread, "in_cpu_kernel", False):
         return False
     for arg in args:
         if isinstance(arg, Tensor) and (type(arg) not in _PLAIN or arg.is_meta):

@@ -92,7 +92,11 @@ class Audit:
         return stored.to_json({name: getattr(self, name) for name in names})
 
     def __repr__(self) -> str:
-        paragraphs = [*map(_describe, self.hits), "\n".join(self._closing_lines())]
+        by_bug: dict[str, list[Hit]] = {}
+        for hit in self.hits:
+            by_bug.setdefault(hit.bug, []).append(hit)
+        paragraphs = [_describe(hits, self._bugs[bug].devices) for bug, hits in by_bug.items()]
+        paragraphs.append("\n".join(self._closing_lines()))
         # A terminal must not obey a file's name or an error's message.
         return "".join(c if c.isprintable() or c == "\n" else " " for c in "\n\n".join(paragraphs))
 
@@ -135,20 +139,25 @@ def _hit_of(message: Message, bug: Bug, versions: list[str]) -> Hit:
     )
 
 
-def _describe(hit: Hit) -> str:
-    lines = [f"> {hit.source}"] if hit.source else []
-    lines += _wrap(f"{hit.seen[:1].upper()}{hit.seen[1:]}.")
-    lines.append("Met by 1 call." if hit.calls == 1 else f"Met by {hit.calls:,} calls.")
-    if hit.user_file and hit.user_line:
-        lines.append(f"Reached from {_place(hit.user_file, hit.user_line)}.")
+def _describe(hits: list[Hit], devices: str) -> str:
+    """One bug's hits, and then its cure."""
+    lines = []
+    for hit in hits:
+        lines.append(f"{_place(hit.file, hit.line)}: {hit.source}".removesuffix(": "))
+        if hit.user_file and hit.user_line:
+            lines.append(f"  Reached from {_place(hit.user_file, hit.user_line)}.")
+        first = "Once" if hit.calls == 1 else f"In the first of {hit.calls:,} such calls"
+        lines += [f"  {line}" for line in _wrap(f"{first}, {hit.seen}.")]
+    hit = hits[0]
+    if devices:
+        lines += _wrap(f"Devices: {devices}")
     if hit.workaround:
         lines += _wrap(f"Workaround: {hit.workaround}")
     lines += textwrap.indent(hit.workaround_code, "    ").splitlines()
     lines.append(f"Fixed in {hit.fixed_in}." if hit.fixed_in else "No release is known to fix it.")
     if hit.notebook:
         lines.append(f"See {_short(hit.notebook)}")
-    heading = f"{_place(hit.file, hit.line)}: {hit.title} [{hit.bug}]"
-    return "\n".join([heading, textwrap.indent("\n".join(lines), "  ")])
+    return "\n".join([f"{hit.title} [{hit.bug}]", textwrap.indent("\n".join(lines), "  ")])
 
 
 def _wrap(text: str) -> list[str]:

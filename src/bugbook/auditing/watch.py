@@ -42,6 +42,10 @@ class Watch:
         """Call `listener(result, *args, **kwargs)` after each of these aten overloads."""
         return self._decorator(partial(self._hooks.after_operators, operators))
 
+    def before_operator(self, *operators: Any) -> Callable[[Function], Function]:
+        """Call `listener(*args, **kwargs)` first, for overloads that overwrite their input."""
+        return self._decorator(partial(self._hooks.before_operators, operators))
+
     def error_of(self, *operators: Any) -> Callable[[Function], Function]:
         """Call `listener(error, *args, **kwargs)` when one of these aten overloads raises."""
         return self._decorator(partial(self._hooks.on_errors, operators))

@@ -12,6 +12,7 @@ from io import FileIO
 from itertools import count, islice
 from types import FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.utils.data import dataloader, get_worker_info
@@ -27,6 +28,11 @@ _FEWEST_PAGES = 8  # of the sample, since one or two may be copied for a neighbo
 
 def install(watch: Watch) -> None:
     mine, starts = threading.local(), count()  # a forked worker inherits its thread's values
+    made_at: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # each loader's line
+
+    @watch.after(dataloader.DataLoader, "__init__")
+    def made(result: None, loader: Any, /, *args: Any, **kwargs: Any) -> None:
+        made_at[loader] = watch.line()
 
     @watch.before(dataloader._MultiProcessingDataLoaderIter, "__init__")
     def starting(iterator: Any, loader: Any) -> None:
@@ -37,7 +43,7 @@ def install(watch: Watch) -> None:
             context = loader.multiprocessing_context or torch.multiprocessing
             default = torch.multiprocessing.get_all_start_methods()[0]
             if (context.get_start_method(allow_none=True) or default) == "fork":
-                mine.pages, mine.batches, mine.due = pages, 0, 1
+                mine.pages, mine.batches, mine.due, mine.line = pages, 0, 1, made_at.get(loader)
             else:
                 watch.cannot_watch("workers that do not start by fork")
 
@@ -55,8 +61,8 @@ def install(watch: Watch) -> None:
             mine.due = mine.batches * 1.1  # a copy stays, so looking ever less often is enough
             try:
                 if seen := _copies(mine.pages, mine.batches):
+                    watch.suspect(lambda: seen, at=mine.line)
                     vars(mine).clear()
-                    watch.suspect(lambda: seen)
             except OSError:
                 vars(mine).clear()
                 watch.cannot_watch("it needs Linux's /proc/self/pagemap")

@@ -33,6 +33,11 @@ _LIBRARIES = {"numpy", "torch", *sys.stdlib_module_names}
 def install(watch: Watch) -> None:
     boards: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # what each loader's workers drew
     mine = threading.local()  # a forked worker inherits this from the thread that starts it
+    made_at: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # each loader's line
+
+    @watch.after(dataloader.DataLoader, "__init__")
+    def made(result: None, loader: Any, /, *args: Any, **kwargs: Any) -> None:
+        made_at[loader] = watch.line()
 
     @watch.before(dataloader._MultiProcessingDataLoaderIter, "__init__")
     def starting(iterator: Any, loader: Any) -> None:
@@ -48,7 +53,7 @@ def install(watch: Watch) -> None:
             return
         if loader not in boards:
             boards[loader] = memoryview(mmap.mmap(-1, 16 * _GENERATORS * _WORKERS)).cast("q")
-        mine.found, mine.board = found, boards[loader]
+        mine.found, mine.board, mine.line = found, boards[loader], made_at.get(loader)
 
     @watch.after(dataloader._MultiProcessingDataLoaderIter, "__init__")
     def started(*args: Any, **kwargs: Any) -> None:
@@ -67,7 +72,8 @@ def install(watch: Watch) -> None:
             if len(states) == 3:  # draws for one batch alone may be a split that all must share
                 del mine.states[n]
                 row = mine.board[2 * _WORKERS * n : 2 * _WORKERS * (n + 1)]
-                watch.suspect(partial(_repeats, generator, states, possibly_batched_index, row))
+                repeats = partial(_repeats, generator, states, possibly_batched_index, row)
+                watch.suspect(repeats, at=mine.line)
 
 
 def _repeats(generator: Any, states: list[bytes], indices: Any, row: Any) -> str | None:

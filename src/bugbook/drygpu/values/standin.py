@@ -2,17 +2,16 @@
 
 import ctypes
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
-import torch
-
 UNTOUCHED, COPIED, EXACT, INEXACT, UNKNOWN = range(5)  # Content, in dry.h
 OUTSIDE, BEGUN, LAUNCHED, STOPPED = range(4)  # Progress
-_CPU_KERNEL = "dry_gpu_cpu_kernel"  # which auditing/hooks.py reads
+thread = threading.local()  # which auditing/hooks.py reads
 
 _process = ctypes.PyDLL(None)
 
@@ -60,15 +59,13 @@ def note_read(what: int) -> None:
 @contextmanager
 def cpu_kernel() -> Iterator[None]:
     """Mark a block as the CPU's work: a crash in it is not CUDA's, and an audit passes it over."""
-    is_outermost = not torch._C._is_key_in_tls(_CPU_KERNEL)
-    torch._C._stash_obj_in_tls(_CPU_KERNEL, True)
+    before, thread.in_cpu_kernel = getattr(thread, "in_cpu_kernel", False), True
     _count_cpu_kernel(1)
     try:
         yield
     finally:
         _count_cpu_kernel(-1)
-        if is_outermost:
-            torch._C._remove_obj_from_tls(_CPU_KERNEL)
+        thread.in_cpu_kernel = before
 
 
 _on_read = ctypes.CFUNCTYPE(None, c_int)(note_read)
