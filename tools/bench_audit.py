@@ -49,10 +49,20 @@ class Transformer(nn.Module):
         return logits.flatten(0, 1)
 
 
+class Copies(nn.Linear):
+    """The worst case: nothing but the cheapest watched operator."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for _ in range(1000):
+            x = x.clone()
+        return super().forward(x)
+
+
 MODELS: dict[str, Callable[[], tuple[nn.Module, Tensor]]] = {
     "ResNet-18, 8 images of 64 x 64": resnet18,
     "GPT of width 128, 8 x 128 tokens": lambda: (Transformer(128, 4), torch.randint(256, (8, 128))),
     "GPT of width 8, 1 x 4 tokens": lambda: (Transformer(8, 4), torch.randint(256, (1, 4))),
+    "1,000 clones of 4 numbers": lambda: (Copies(4, 4), torch.randn(1, 4)),
 }
 
 
