@@ -94,6 +94,13 @@ def test_only_a_later_release_that_cures_every_form_is_offered_as_the_fix():
     assert fixed_in("2.4.1", "autocast_stale_cache") is None
 
 
+def test_a_bug_without_a_watcher_is_named_only_where_the_release_may_have_it():
+    bug = watchers.bugs()["ldexp_gradient"]
+    versions = ["2.10.0", "2.13.0+cpu", "2.14.1+cu130", "9.0.0a0+git1234"]
+    assert [watchers.is_ruled_out(bug, [one]) for one in versions] == [True, False, True, True]
+    assert not watchers.is_ruled_out(watchers.bugs()["toy"], ["2.14.1"])
+
+
 @pytest.mark.slow
 def test_workers_and_child_processes_count_toward_one_hit(audit, capfd):
     status, result = audit(f"""import multiprocessing, subprocess, sys, torch

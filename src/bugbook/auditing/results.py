@@ -5,13 +5,15 @@ import os
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from bugbook.auditing import watchers
 from bugbook.catalog import workarounds
 from bugbook.catalog.records import Bug
 from bugbook.core import stored
-from bugbook.process.supervisor import Message
 from bugbook.releases.versions import order
+
+Message = Mapping[str, Any]
 
 _LIMITS = (
     "Not seen: the inside of kernels that torch.compile generates, and any Python that was "

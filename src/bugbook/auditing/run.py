@@ -76,5 +76,5 @@ def _session(
                 quiet = True  # the whole account follows
                 collect()
                 for name, bug in bugs.items():
-                    if name not in files and not watchers.was_gone_before_the_oldest_torch(bug):
+                    if name not in files and not watchers.is_ruled_out(bug, result.torch):
                         result.cannot_watch(name, "no watcher")

@@ -1,12 +1,12 @@
 """Find the watchers, and what an audit says about each one's bug or finding."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from bugbook.catalog import discovery
 from bugbook.catalog.records import Bug
 from bugbook.hunt.findings import paths
-from bugbook.releases import affected, history
-from bugbook.releases.versions import order
+from bugbook.releases.versions import order, release_of
 
 FILE = "watch.py"
 
@@ -33,15 +33,21 @@ def page_of(bug: Bug) -> str | None:
     return next((str(path.resolve()) for path in notebooks if path.exists()), None)
 
 
-def was_gone_before_the_oldest_torch(bug: Bug) -> bool:
+def is_ruled_out(bug: Bug, versions: Iterable[str]) -> bool:
+    """Whether its history clears each of these versions of torch."""
+    from bugbook.releases import affected  # slow, so not before the program starts
+
     its = affected.of(bug)
-    having = its.that_are(affected.Standing.SEEN, affected.Standing.REPORTED)
-    is_old = its.package == "torch" and all(order(name) < order("2.4.0") for name in having)
-    return is_old and bool(its.that_are(affected.Standing.ABSENT))
+    free = its.that_are(affected.Standing.ABSENT, affected.Standing.UNLIKELY)
+    newest = list(its.standings)[-1] if its.standings else ""  # which speaks for later ones too
+    releases = (min(release_of(version), newest, key=order) for version in versions)
+    return its.package == "torch" and all(release in free for release in releases)
 
 
 def fixed_in(bug: Bug) -> str | None:
     """The first release without it, unless another of its scripts still fails from then on."""
+    from bugbook.releases import affected, history
+
     first = affected.of(bug).gone_by
     failing = (name for its in history.load(bug.folder).values() for name in its.summary.affected)
     return first if first and all(order(name) < order(first) for name in failing) else None
