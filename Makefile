@@ -52,10 +52,11 @@ test-releases: $(call installed,test)
 test-site: $(call installed,browser)
 	$(PY) -m pytest tests/browser $(ARGS)
 
-# The terminals that JupyterLab opens get this interpreter and its bugbook command.
+# It serves the whole checkout, so that links to the docs and the fixes open.
+# Its terminals get this interpreter and its bugbook command.
 lab: $(call installed,lab)
 	PATH="$$($(PY) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH" \
-	$(PY) -m jupyterlab notebooks $(ARGS)
+	$(PY) -m jupyterlab --ServerApp.root_dir=. --LabApp.default_url=/lab/tree/notebooks $(ARGS)
 
 lint: $(call installed,lint)
 	$(PY) -m ruff check .

@@ -99,12 +99,15 @@ def test_what_gives_no_verdict_says_so(cell):
         ("--torch 2.0.0,2.1.0,2.2.0,2.3.0,2.4.0", "1", "at most 4"),
         ("--torch '2.1", "1", "No closing quotation"),
         ("", "# nothing", "has no code in it"),
-        ("", "x = (", "is not a Python script"),
     ],
 )
 def test_bad_input_is_refused(cell, flags, source, message):
     with pytest.raises(UsageError, match=message):
         cell(source, flags)
+
+
+def test_a_typo_is_shown_at_its_line_in_the_cell_and_raises_nothing(cell):
+    assert "line 3\n    x = (1,\n        ^\nSyntaxError" in cell("import torch\nx = (1,\nprint(x)")
 
 
 def test_another_release_gives_its_own_verdict(book, cell, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from bugbook.measure.operators import Product
 from bugbook.measure.sweep import Point
 from bugbook.releases.affected import derive
 from bugbook.releases.summary import Summary
-from bugbook.report import drawing
+from bugbook.report import card, drawing
 from bugbook.report.cost import Cost
 from bugbook.verdict.outcome import Evidence
 
@@ -35,6 +35,27 @@ def test_affected_joins_runs_and_reports_and_marks_what_it_infers():
     assert derive(Summary(("0.6",), (), (), ()), (), "einops").brief == "einops 0.6"
 
 
+@pytest.mark.parametrize(
+    ("having", "clean", "line"),
+    [
+        (
+            ("2.11.0", "2.13.0"),
+            ("2.10.0", "2.14.0"),
+            "2.11.0 to 2.13.0. Upgrade to 2.14.0 or later.",
+        ),
+        (
+            ("1.8.0", "2.16.0"),
+            (),
+            "1.8.0 to 2.16.0, and perhaps earlier. No release is known to fix it.",
+        ),
+        ((), ("2.0.0",), "No release that was tried."),
+        ((), (), ""),
+    ],
+)
+def test_the_card_gives_the_releases_in_one_line(having, clean, line):
+    assert card.releases_line(derive(Summary(having, clean, (), ()), ())) == line
+
+
 def cost(evidence=Evidence.REAL, **factors):
     def curve(factor, power=1):
         sizes = [2**12, 2**16, 2**20]
@@ -49,29 +70,37 @@ def cost(evidence=Evidence.REAL, **factors):
 
 
 @pytest.mark.parametrize(
-    ("factor", "words"),
-    [(1.05, "about as"), (2, "twice as"), (65, "65 times as"), (0.5, "50% as"), (0.1, "1/10 as")],
+    ("curve", "time", "memory"),
+    [
+        ((1.05,), "is about as fast", "needs about as much"),
+        ((1.2,), "is about as fast", "needs 1.2 times more"),  # the timings overlap
+        ((65,), "is 65 times slower", "needs 65 times more"),
+        ((0.5,), "is 2 times faster", "needs 2 times less"),
+        ((4, 1.25), "is up to 4 times slower", "needs up to 4 times more"),
+        ((0.25, 0.875), "is 2 to 4 times faster", "needs 2 to 4 times less"),
+        (
+            (0.5, 0.75),
+            "is 2 times slower at an input of 4 KiB, but 2 times faster at an input of 1 MiB",
+            "needs 2 times more at an input of 4 KiB, but 2 times less at an input of 1 MiB",
+        ),
+    ],
 )
-def test_the_sentence_under_a_plot_follows_its_data(factor, words):
-    assert f"{words} long" in cost(fix=(factor,)).time().caption
-    assert f"{words} much" in cost(fix=(factor,)).memory().caption
+def test_the_line_under_a_plot_covers_the_whole_curve(curve, time, memory):
+    assert cost(fix=curve).time().caption == f"Against *torch*, *our fix* {time}."
+    assert cost(fix=curve).memory().caption == f"Against *torch*, *our fix* {memory}."
 
 
-def test_it_says_whether_a_prediction_held_and_does_not_read_noise():
-    assert "in line with the prediction" in cost(fix=(2,)).time({"fix": 2}).caption
-    assert "we expected twice as long" in cost(fix=(5,)).time({"fix": 2}).caption
-    assert "within the noise" in cost(fix=(1.2,)).time().caption
-    assert "1.2 times as much" in cost(fix=(1.2,)).memory().caption
-    assert "1.0 for *torch*, 2.0 for *mine*" in cost(mine=(1, 2)).memory(growth=True).caption
+def test_a_lone_curve_is_given_by_its_ends():
+    ends = "4 KiB at an input of 4 KiB, and 1 MiB at an input of 1 MiB"
+    assert cost().memory().caption == f"It needs {ends}."
+
+
+def test_it_says_whether_a_prediction_held():
+    assert cost(fix=(2,)).time({"fix": 2}).caption.endswith("as predicted.")
+    assert "expected 2 times the time for *our fix*" in cost(fix=(5,)).time({"fix": 2}).caption
+    assert "1.0 for *torch*, 1.5 for *mine*" in cost(mine=(4, 1.5)).memory(growth=True).caption
     with pytest.raises(UsageError, match="Did you mean 'fix'"):
         cost(fix=(2,)).time({"fixx": 2})
-
-
-def test_the_answer_names_the_best():
-    assert "*our fix* is the fastest" in cost(fix=(0.5,), faulty=(3,)).time().caption
-    assert "only *faulty* needs more" in cost(fix=(1,), faulty=(3,)).memory().caption
-    assert "*torch* and *a* need the least" in cost(a=(1,), b=(3,), c=(4,)).memory().caption
-    assert "no clear difference" in cost(fix=(1.05,)).time().caption
 
 
 def test_a_dry_gpu_gets_no_sentence_about_time():

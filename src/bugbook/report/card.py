@@ -1,7 +1,9 @@
 """A bug's facts, for the card at the top of its notebook and for the site."""
 
+from itertools import takewhile
 from typing import Any
 
+from bugbook.catalog import workarounds
 from bugbook.catalog.records import Bug
 from bugbook.core import markup
 from bugbook.releases import affected, history
@@ -23,45 +25,50 @@ def facts(bug: Bug) -> dict[str, Any]:
     }
 
 
+def advice(bug: Bug) -> list[str]:
+    """The paragraphs that a reader can act on, in Markdown. Those that a bug lacks are left out."""
+    lines = workarounds.lines_of(bug)
+    cure = lines and markup.fence(lines, "python")
+    audit = "`bugbook audit -- python train.py` runs it unchanged, and gives the line if so."
+    paragraphs = {
+        "The cure.": f"{markup.inline(bug.workaround)}\n\n{cure}".rstrip(),
+        "The trigger.": markup.inline(bug.trigger),
+        "The releases.": markup.escape(bug.affected or releases_line(affected.of(bug))),
+        "Is your code affected?": audit if (bug.folder / "watch.py").exists() else "",
+    }
+    return [f"**{name}** {words}" for name, words in paragraphs.items() if words]
+
+
 def rows(bug: Bug) -> dict[str, str]:
-    """The card's rows, in Markdown. Those that bug.toml leaves out are empty."""
+    """The rows of the table under those. Those that bug.toml leaves out are empty."""
     links = ", ".join(markup.link(*link) for link in bug.links.items())
-    status = bug.status and f"**{bug.status.capitalize()}.** "
+    status = bug.status and f"{bug.status.capitalize()}. "
     return {
-        "Trigger": markup.inline(bug.trigger),
-        "Devices": markup.inline(bug.devices),
-        "Affected": markup.escape(bug.affected) or _affected(bug, affected.of(bug)),
-        "Workaround": markup.inline(bug.workaround),
         "Cause": markup.inline(bug.fault),
+        "Devices": markup.inline(bug.devices),
         "Upstream": f"{status}{links}".strip(),
     }
 
 
-def untried(releases: Affected, record: history.ScriptHistory) -> str:
+def releases_line(releases: Affected) -> str:
+    """The releases that have the bug, and the one to upgrade to."""
+    having = releases.that_are(Standing.SEEN, Standing.REPORTED)
+    if not having:
+        return releases.brief and f"{releases.brief[:1].upper()}{releases.brief[1:]}."
+    before = list(takewhile(lambda name: name != having[0], releases.standings))
+    is_the_first = bool(before) and releases.standings[before[-1]] is Standing.ABSENT
+    earlier = "" if is_the_first else ", and perhaps earlier"
+    upgrade = releases.gone_by and f"Upgrade to {releases.gone_by} or later."
+    return f"{releases.brief}{earlier}. {upgrade or 'No release is known to fix it.'}"
+
+
+def how_known(bug: Bug, record: history.ScriptHistory) -> str:
+    """What the strip of releases leaves out: those not run, and those known from reports."""
+    releases = affected.derive(record.summary, (), record.package)
     ran = {result.release for result in record.results}
     never = releases.spans(release for release in releases.untried if release not in ran)
-    return never and f"Not tried: {markup.escape(never)}."
-
-
-def _affected(bug: Bug, releases: Affected) -> str:
-    if not releases.brief:
-        return ""
-    sentences = [f"**{markup.escape(releases.brief)}.**"]
-    seen, absent = (releases.that_are(standing) for standing in (Standing.SEEN, Standing.ABSENT))
-    if fixed := releases.gone_by:
-        sentences.append(f"Gone by {markup.escape(fixed)}.")
-    if seen or absent:
-        count = len(seen + absent)
-        sentences.append(f"Reproduced on {len(seen) or 'none'} of {count} tested.")
-    for url in dict.fromkeys(bug.reported.values()):
-        names = " and ".join(
-            name for name, its in bug.reported.items() if its == url and parse(name)
-        )
-        sentences.append(f"{markup.link(f'Reported on {names}' if names else 'The report', url)}.")
-    if between := releases.that_are(Standing.LIKELY):
-        sentences.append(f"Inferred for {len(between)} untested in between.")
-    if unknown := releases.spans(releases.that_are(Standing.UNKNOWN)):
-        sentences.append(f"Not tried, or no verdict: {markup.escape(unknown)}.")
-    if between := releases.that_are(Standing.UNLIKELY):
-        sentences.append(f"Not tested either: {len(between)} between unaffected releases.")
+    sentences = [f"Not tried: {markup.escape(never)}."] if never else []
+    if record.script == bug.repro.name and (names := list(filter(parse, bug.reported))):
+        links = (markup.link(name, bug.reported[name]) for name in names)
+        sentences.append(f"Reported on {' and '.join(links)}.")
     return " ".join(sentences)

@@ -1,13 +1,11 @@
 """Plots of time and peak memory against size, each with a sentence that sums it up."""
 
 import dataclasses
-import re
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from bugbook.core import markup
 from bugbook.core.errors import unknown
@@ -44,39 +42,18 @@ class Cost:
             with drawing.canvas(0.9) as figure:
                 figure.text(0.5, 0.6, "A dry GPU runs no kernel, so it has no times.", ha="center")
                 return drawing.finish(figure, alt, "Run on a real GPU to see this plot.")
-        base = self.curves[self.baseline]
-        with drawing.canvas(4.9) as figure:
-            absolute, relative = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-            for axes, divisors in (
-                (absolute, [1.0] * len(base)),
-                (relative, [p.median for p in base]),
-            ):
-                self._bands(axes, divisors)
-            plots.scale(absolute.yaxis, "time per call", "seconds", log=True)
-            plots.scale(relative.yaxis, f"against {plots.role(self.baseline)}", "times", log=True)
-            low, high = relative.get_ylim()
-            relative.set_ylim(min(low, 0.45), max(high, 2.2))
-            self._frame(relative, log=True)
-            absolute.grid(visible=True)
-            rest = self._growth(timed=True) if growth else self._fixed_cost()
-            answer = f"{self._compare(expect or {}, timed=True)}{rest}"
-            spread = f"Median of {len(base[0].seconds)} timings; bands go from fastest to slowest"
-            return self._finish(figure, alt, spread, answer)
+        repeats = len(self.curves[self.baseline][0].seconds)
+        spread = f"Median of {repeats} timings; bands go from fastest to slowest"
+        return self._plot(alt, spread, expect or {}, growth=growth, timed=True)
 
     def memory(self, expect: Expected | None = None, *, growth: bool = False) -> Picture:
-        with drawing.canvas(3.6) as figure:
-            axes = figure.subplots()
-            for name, style in plots.styles(self.curves).items():
-                points = self.curves[name]
-                axes.plot([p.size for p in points], [p.peak_bytes for p in points], **style)
-            plots.scale(axes.yaxis, "peak memory", "bytes")
-            self._frame(axes, log=False)
-            spread = "Exact counts of tensor memory, with the result and without the input"
-            if self.python_memory:
-                spread = "The peaks of tensor memory and of Python's and NumPy's, added together"
-            rest = self._growth(timed=False) if growth else ""
-            answer = f"{self._compare(expect or {}, timed=False)}{rest}"
-            return self._finish(figure, "peak memory against input size", spread, answer)
+        spread = "Exact counts of tensor memory, with the result and without the input"
+        if self.python_memory:
+            spread = "The peaks of tensor memory and of Python's and NumPy's, added together"
+        if any(p.peak_bytes < _FEW_BYTES for points in self.curves.values() for p in points):
+            spread += f".\nPeaks under {units.size(_FEW_BYTES)} are drawn at that size"
+        alt = "peak memory against input size"
+        return self._plot(alt, spread, expect or {}, growth=growth, timed=False)
 
     def table(self) -> None:
         """Show the numbers at the two ends of the plots."""
@@ -95,34 +72,83 @@ class Cost:
         where = f"Measured on {markup.escape(self.hardware)} (evidence: {self.evidence})."
         display.note(f"{markup.table(header, rows)}\n\n{where}")
 
-    def _compare(self, expect: Expected, *, timed: bool) -> str:
-        """Compare the candidates at the largest size, in words."""
+    def _plot(
+        self, alt: str, spread: str, expect: Expected, *, growth: bool, timed: bool
+    ) -> Picture:
+        """Draw the costs on logarithmic axes, and below them their ratios to the baseline."""
+        answer = self._compare(timed) + self._predictions(expect, timed)
+        if growth:
+            answer += self._growth(timed=timed)
+        base = [_value(point, timed) for point in self.curves[self.baseline]]
+        title, unit = ("time per call", "seconds") if timed else ("peak memory", "bytes")
+        x_title, x_unit = (self.counting, "") if self.counting else ("input size", "bytes")
+        with drawing.canvas(4.9) as figure:
+            absolute, relative = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+            self._draw(absolute, [1.0] * len(base), timed)
+            self._draw(relative, base, timed)
+            plots.scale(absolute.yaxis, title, unit, log=True)
+            plots.scale(relative.yaxis, f"against {plots.role(self.baseline)}", "times", log=True)
+            low, high = relative.get_ylim()
+            relative.set_ylim(min(low, 0.45), max(high, 2.2))
+            plots.scale(relative.xaxis, x_title, x_unit, log=True)
+            plots.legend(figure, absolute)
+            points = {name: list(map(dataclasses.asdict, ps)) for name, ps in self.curves.items()}
+            evidence = f"Evidence: {self.evidence}. Measured on {self.hardware}.\n{spread}."
+            data = {"hardware": self.hardware, "on_gpu": self.on_gpu, "points": points}
+            picture = drawing.finish(figure, alt, evidence, **data)
+        return dataclasses.replace(picture, caption=answer)
+
+    def _draw(self, axes: Axes, divisors: Sequence[float], timed: bool) -> None:
+        for name, style in plots.styles(self.curves).items():
+            pairs = list(zip(self.curves[name], divisors, strict=True))
+            sizes = [point.size for point, _ in pairs]
+            axes.plot(sizes, [_value(point, timed) / unit for point, unit in pairs], **style)
+            if timed:
+                low, high = ([pick(p.seconds) / unit for p, unit in pairs] for pick in (min, max))
+                axes.fill_between(sizes, low, high, color=style["color"], alpha=0.15, lw=0)
+
+    def _compare(self, timed: bool) -> str:
+        """One line that holds each candidate against the baseline, over all the sizes."""
+        others = [name for name in self.curves if name != self.baseline]
+        if not others:
+            points = self.curves[self.baseline]
+            first, last = (f"{_shown(p, timed)} at {self._at(p)}" for p in (points[0], points[-1]))
+            return f"It {'takes' if timed else 'needs'} {first}, and {last}."
+        clauses = (f"{_named(name)} {self._against_baseline(name, timed)}" for name in others)
+        return f"Against {_named(self.baseline)}, {'; '.join(clauses)}."
+
+    def _against_baseline(self, name: str, timed: bool) -> str:
+        """Such as "is 2 to 5 times faster"."""
+        points, ratios = self.curves[name], self._ratios(name, timed)
+        verb, less, more = ("is", "faster", "slower") if timed else ("needs", "less", "more")
+        low, high = min(ratios), max(ratios)
+        if low == high == 1:
+            return "is about as fast" if timed else "needs about as much"
+        if low < 1 < high:
+            extremes = (
+                f"{_factor(ratio)} times {less if ratio < 1 else more} at {self._at(points[place])}"
+                for place, ratio in sorted((ratios.index(ratio), ratio) for ratio in (low, high))
+            )
+            return f"{verb} {', but '.join(extremes)}"
+        least, most = map(_factor, (high, low) if low < 1 else (low, high))
+        span = most if least == most else f"up to {most}" if least == "1" else f"{least} to {most}"
+        return f"{verb} {span} times {less if low < 1 else more}"
+
+    def _ratios(self, name: str, timed: bool) -> list[float]:
+        pairs = zip(self.curves[name], self.curves[self.baseline], strict=True)
+        return [_clear_ratio(point, base, timed) for point, base in pairs]
+
+    def _predictions(self, expect: Expected, timed: bool) -> str:
         for name in expect.keys() - self.curves.keys():
             raise unknown("candidate", name, self.curves)
-        ends = {name: points[-1] for name, points in self.curves.items()}
-        lowest = min(ends, key=lambda name: _value(ends[name], timed))
-        best = [name for name in ends if _clear_ratio(ends[name], ends[lowest], timed) < _SAME]
-        sentences = [f"**At {self._at(ends[lowest])}, {self._winners(best, timed=timed)}.**"]
-        shown, verb = (units.duration, "takes") if timed else (units.size, "needs")
-        for name in sorted(ends, key=lambda name: name != self.baseline):
-            words = f"{_named(name, first=True)} {verb} {shown(_value(ends[name], timed))}"
-            if name != self.baseline:
-                words += _against(ends[name], ends[self.baseline], expect.get(name), timed)
-            sentences.append(f"{words}.")
-        return " ".join(sentences)
-
-    def _winners(self, best: Sequence[str], *, timed: bool) -> str:
-        if len(best) == len(self.curves):
-            return "there is no clear difference"
-        if len(best) == len(self.curves) - 1 > 1:
-            (worst,) = self.curves.keys() - best
-            return f"only {_named(worst)} {'is slower' if timed else 'needs more'}"
-        *others, last = map(_named, best)
-        if others:
-            return (
-                f"{', '.join(others)} and {last} {'are the fastest' if timed else 'need the least'}"
-            )
-        return f"{last} {'is the fastest' if timed else 'needs the least'}"
+        missed = [
+            f"{ratio:.2g} times the {'time' if timed else 'memory'} for {_named(name)}"
+            for name, ratio in expect.items()
+            if not 1 / _AS_EXPECTED < self._ratios(name, timed)[-1] / ratio < _AS_EXPECTED
+        ]
+        if missed:
+            return f" At the largest size we had expected {' and '.join(missed)}."
+        return " At the largest size, that is as predicted." if expect else ""
 
     def _growth(self, *, timed: bool) -> str:
         fitted = []
@@ -133,71 +159,32 @@ class Cost:
             f"\n\nThe growth exponent, where 1 is linear and 2 quadratic, is {', '.join(fitted)}."
         )
 
-    def _fixed_cost(self) -> str:
-        """Name the fastest and the slowest at the smallest size."""
-        starts = sorted((points[0].median, name) for name, points in self.curves.items())
-        low, high = (f"{_named(n)}, at {units.duration(s)}" for s, n in (starts[0], starts[-1]))
-        at = self._at(self.curves[self.baseline][0])
-        return f"\n\nAt {at} the fastest is {low}, and the slowest is {high}."
-
     def _at(self, point: Point) -> str:
         if self.counting:
             words = f"{self.counting} = 1" if point.size == 1 else f"{point.size:,} {self.counting}"
             return markup.escape(words)
         return f"an input of {units.size(point.size)}"
 
-    def _bands(self, axes: Axes, divisors: Sequence[float]) -> None:
-        for name, style in plots.styles(self.curves).items():
-            pairs = list(zip(self.curves[name], divisors, strict=True))
-            sizes = [point.size for point, _ in pairs]
-            axes.plot(sizes, [point.median / unit for point, unit in pairs], **style)
-            low, high = ([pick(p.seconds) / unit for p, unit in pairs] for pick in (min, max))
-            axes.fill_between(sizes, low, high, color=style["color"], alpha=0.15, lw=0)
 
-    def _frame(self, axes: Axes, *, log: bool) -> None:
-        label, unit = (self.counting, "") if self.counting else ("input size", "bytes")
-        plots.scale(axes.xaxis, label, unit, log=log)
-
-    def _finish(self, figure: Figure, alt: str, spread: str, answer: str) -> Picture:
-        plots.legend(figure, figure.axes[0])
-        points = {name: list(map(dataclasses.asdict, ps)) for name, ps in self.curves.items()}
-        evidence = f"Evidence: {self.evidence}. Measured on {self.hardware}.\n{spread}."
-        data = {"hardware": self.hardware, "on_gpu": self.on_gpu, "points": points}
-        picture = drawing.finish(figure, alt, evidence, **data)
-        return dataclasses.replace(picture, caption=answer)
-
-
-def _named(name: str, *, first: bool = False) -> str:
+def _named(name: str) -> str:
     """A candidate's name in prose: "*workaround* (einsum)" for "workaround: einsum"."""
-    name = plots.label(name)
-    name = name[:1].upper() + name[1:] if first and re.match(r"[a-z]+( |:|$)", name) else name
-    role, _, detail = map(markup.escape, name.partition(": "))
+    role, _, detail = map(markup.escape, plots.label(name).partition(": "))
     return f"*{role}* ({detail})" if detail else f"*{role}*"
 
 
 def _value(point: Point, timed: bool) -> float:
-    return point.median if timed else point.peak_bytes
+    return point.median if timed else max(point.peak_bytes, _FEW_BYTES)
+
+
+def _shown(point: Point, timed: bool) -> str:
+    return units.duration(point.median) if timed else units.size(point.peak_bytes)
 
 
 def _clear_ratio(point: Point, other: Point, timed: bool) -> float:
-    """The ratio of two costs, or 1 where the difference may be noise."""
-    if timed:
-        return 1.0 if _overlap(point.seconds, other.seconds) else point.median / other.median
-    return max(point.peak_bytes, _FEW_BYTES) / max(other.peak_bytes, _FEW_BYTES)
-
-
-def _against(point: Point, baseline: Point, expected: float | None, timed: bool) -> str:
-    """Compare a cost with the baseline's: ", twice as long, in line with the prediction"."""
-    if not timed and min(point.peak_bytes, baseline.peak_bytes) < _FEW_BYTES:
-        return ""
-    as_much, clear = "as long" if timed else "as much", _clear_ratio(point, baseline, timed)
-    plain = _ratio(_value(point, timed) / _value(baseline, timed), as_much)
-    words = f", {plain}" if plain == _ratio(clear, as_much) else ", which is within the noise"
-    if expected is None:
-        return words
-    if 1 / _AS_EXPECTED < clear / expected < _AS_EXPECTED:
-        return f"{words}, in line with the prediction"
-    return f"{words}; we expected {_ratio(expected, as_much)}"
+    """The ratio of two costs, or 1 where the difference is small or may be noise."""
+    ratio = _value(point, timed) / _value(other, timed)
+    is_noise = timed and _overlap(point.seconds, other.seconds)
+    return 1.0 if is_noise or 1 / _SAME < ratio < _SAME else ratio
 
 
 def _overlap(one: Sequence[float], other: Sequence[float]) -> bool:
@@ -206,12 +193,6 @@ def _overlap(one: Sequence[float], other: Sequence[float]) -> bool:
     return low <= other_high and other_low <= high
 
 
-def _ratio(ratio: float, as_much: str) -> str:
-    if 1 / _SAME < ratio < _SAME:
-        return f"about {as_much}"
-    if 0.4 <= ratio < 1:
-        return f"{ratio:.0%} {as_much}"
-    factor = f"{float(f'{max(ratio, 1 / ratio):.2g}'):,g}"
-    if ratio < 1:
-        return f"1/{factor} {as_much}"
-    return f"{'twice' if factor == '2' else f'{factor} times'} {as_much}"
+def _factor(ratio: float) -> str:
+    """The ratio or its inverse, whichever is larger, to two digits."""
+    return f"{float(f'{max(ratio, 1 / ratio):.2g}'):,g}"

@@ -1,14 +1,19 @@
 """The %%repro cell magic."""
 
+import ast
 import shlex
+import traceback
+import warnings
 from dataclasses import replace
 
 from IPython.core import error
 from IPython.core.magic import no_var_expand
 from IPython.core.magic_arguments import MagicArgumentParser
 
+from bugbook.core import markup
 from bugbook.core.errors import UsageError
 from bugbook.releases.matrix import builds_for
+from bugbook.report import display
 from bugbook.report.repros import Repros
 
 _MOST_RELEASES = 4  # each may be a download of gigabytes
@@ -37,6 +42,13 @@ def repro(line: str, cell: str) -> None:
     except (error.UsageError, ValueError) as fault:
         usage = "%%repro [--torch VERSION] [--dry-gpus N] [--timeout SECONDS]"
         raise UsageError(f"{fault}. Write {usage}.") from None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(f"\n{cell}", "the cell")  # whose first line is the magic's
+    except SyntaxError as typo:
+        words = "".join(traceback.format_exception_only(typo)).rstrip()
+        display.fixed(f"This cell was not run.\n\n{markup.fence(words)}", words)
+        return
     target = _repros.cell(cell)
     if options.timeout is not None:
         if not 0 < options.timeout <= 86_400:
@@ -48,7 +60,10 @@ def repro(line: str, cell: str) -> None:
             f"--torch {options.torch} names {len(builds)} releases, and a cell takes at most "
             f"{_MOST_RELEASES}. `bugbook matrix` takes any number."
         )
-    for build in builds:
-        _repros.show(target, options.dry_gpus or 0, build)
-    if not builds:
-        _repros.show(target, options.dry_gpus or 0)
+    try:
+        for build in builds:
+            _repros.show(target, options.dry_gpus or 0, build)
+        if not builds:
+            _repros.show(target, options.dry_gpus or 0)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt from None  # without the frames that were waiting

@@ -67,8 +67,10 @@ def scale(axis: Axis, title: str, unit: str = "", *, log: bool = False) -> None:
         base = 2 if unit in ("bytes", "times") or 0 < high < 200 * low else 10
         getattr(axes, f"set_{name}scale")("log", base=base)
         axis.set_major_locator(ticker.LogLocator(10 if unit == "seconds" else base, numticks=6))
-        if unit == "seconds" and high < 30 * low:
+        if unit == "seconds" and high < 100 * low:
             axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        if unit in ("seconds", "bytes") and high < 4 * low:  # so that there are several ticks
+            getattr(axes, f"set_{name}lim")(low / 2.1, high * 2.1)
         if unit == "times":  # with a tick at 1
             step = math.ceil(math.log2(max(high / low, 2)) / 4)
             axis.set_major_locator(ticker.FixedLocator([2.0 ** (step * n) for n in range(-9, 10)]))

@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 from IPython.display import display as display_object
 
-from bugbook.catalog import discovery, targets, workarounds
+from bugbook.catalog import discovery, targets
 from bugbook.core import markup
 from bugbook.core.errors import UsageError
-from bugbook.releases import affected, history, text
+from bugbook.releases import history, text
 from bugbook.releases.job import Build
 from bugbook.releases.matrix import builds_for
 from bugbook.releases.result import Result
@@ -90,11 +90,9 @@ class Workbook(Notebook):
             stored["dry_repro" if gpus else "repro"] = _for_results(outcome)
         rows["Its files"] = markup.inline(f"`{self._place('')}/`") if self._catalog else ""
         header = ["Bug", f"`{bug.id}`"]
-        parts = [markup.table(header, [row for row in rows.items() if row[1]])]
-        if lines := workarounds.lines_of(bug):
-            parts += ["**The workaround**, to paste:", markup.fence(lines, "python")]
+        table = markup.table(header, [row for row in rows.items() if row[1]])
         display.note(
-            "\n\n".join([*parts, display.KEY]),
+            "\n\n".join([*card.advice(bug), table, display.KEY]),
             bug=card.facts(bug),
             hardware=hardware,
             device=str(machine.device) if runs[0].used_a_real_gpu else "cpu",
@@ -241,8 +239,7 @@ class Workbook(Notebook):
         else:
             display_object(strip.draw(record))
             words = strip.describe(record)
-            untried = card.untried(affected.derive(record.summary, (), record.package), record)
-            display.fixed(f"{words}\n\n{untried}".strip(), words)
+            display.fixed(f"{words}\n\n{card.how_known(self.bug, record)}".strip(), words)
 
     def recorded(self, version: str, script: str = "repro.py") -> Result:
         result = self._record_of(script).on(version)
