@@ -96,4 +96,6 @@ def _environment(root: Path) -> dict[str, str]:
     entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     path = [str(Path(entry).absolute()) for entry in entries]
     helpers = [str(root)] if (root / discovery.MARKER).exists() else []
-    return {"PYTHONPATH": os.pathsep.join(path + helpers)}
+    # Two notebooks run at once, and spinning OpenMP threads would starve each other.
+    waiting = os.getenv("OMP_WAIT_POLICY", "PASSIVE")
+    return {"PYTHONPATH": os.pathsep.join(path + helpers), "OMP_WAIT_POLICY": waiting}
