@@ -16,7 +16,7 @@ from bugbook.bugs.lerp_cpu_scalar.fix import lerp
 from bugbook.bugs.masked_row_nan.fix import MultiheadAttention
 from bugbook.bugs.matmul_broadcast_memory.fix import matmul
 from bugbook.bugs.matmul_size_one_dim.fix import matmul as folding_matmul
-from bugbook.bugs.mean_split_reduction.fix import mean
+from bugbook.bugs.mean_strided_stall.fix import mean
 from bugbook.bugs.multi_margin_empty_batch.fix import multi_margin_loss
 from bugbook.bugs.quadratic_backward.fix import run_packed
 from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks

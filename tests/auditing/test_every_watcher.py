@@ -14,10 +14,8 @@ pytestmark = pytest.mark.slow
 WATCHED = [bug for bug in discovery.built_in().all_bugs() if (bug.folder / watchers.FILE).exists()]
 # These repros cost too little to be a hit. Their watchers' own tests have larger cases.
 TOO_SMALL = {"saved_view_storage": "it wastes 4 MiB"}
-# The form of the fault that releases still have, where repro.py shows an older one.
-LIVE_FORM = {"mean_split_reduction": "repro_strided.py"}
 # These repros use `@` or a method, which the fix does not replace. Their own tests call it.
-BEYOND_THE_FIX = {"matmul_broadcast_memory", "matmul_size_one_dim", "mean_split_reduction"}
+BEYOND_THE_FIX = {"matmul_broadcast_memory", "matmul_size_one_dim"}
 
 
 def audited(bug, repro, run):
@@ -33,8 +31,8 @@ def audited(bug, repro, run):
 
 @pytest.mark.parametrize("bug", WATCHED, ids=lambda bug: bug.id)
 def test_it_fires_on_the_repro_and_is_silent_on_the_cures(bug):
-    repro = resolve(str(bug.folder / LIVE_FORM.get(bug.id, "repro.py")))
-    run = Runner(dry_gpus=0 if bug.id in LIVE_FORM else bug.gpus).run
+    repro = resolve(str(bug.repro))
+    run = Runner(dry_gpus=bug.gpus).run
     outcome, hits = audited(bug, repro, run)
     assert outcome.verdict in (Verdict.REPRODUCED, Verdict.ABSENT), outcome.detail
     assert bool(hits) == (outcome.verdict is Verdict.REPRODUCED and bug.id not in TOO_SMALL)

@@ -223,7 +223,7 @@ def tenths(*shape):
     ],
 )
 def test_a_stalled_mean_is_found(program):
-    [seen] = hits("mean_split_reduction", program)
+    [seen] = hits("mean_strided_stall", program)
     assert seen.endswith("should be 0.1")
 
 
@@ -240,4 +240,4 @@ def test_a_stalled_mean_is_found(program):
     ],
 )
 def test_near_misses_of_the_mean(program):
-    assert hits("mean_split_reduction", program) == []
+    assert hits("mean_strided_stall", program) == []

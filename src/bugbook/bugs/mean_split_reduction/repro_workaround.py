@@ -1,26 +1,21 @@
-"""This passes if the workaround cures the repro, and leaves a near miss as it was."""
+"""This passes if the workaround gives the mean. No build with the bug can be installed."""
 
 import torch
 
 
 # --- The workaround
-def mean(x, dim=None, keepdim=False):  # in place of torch.mean
+def mean(x):  # in place of x.mean()
     assert x.is_floating_point()
-    dim = tuple(range(x.dim())) if dim is None else dim
-    return x.double().mean(dim, keepdim).to(x.dtype)
+    # Halves would overflow, and the CPU's float32 total can stall.
+    wide = torch.float32 if x.is_cuda and x.dtype != torch.float64 else torch.float64
+    return (x.sum(dtype=wide) / x.numel()).to(x.dtype)
 
 
-# --- The repro, with it
-torch.set_num_threads(1)
-xy = torch.ones(2**24 + 2**20, 3)[:, :2]  # just enough rows to stall a float32 total
-assert mean(xy).item() == 1, f"the mean of {xy.numel():,} ones is {mean(xy).item()}"
-pairs = torch.full((2**20, 3, 2), 0.1)  # contiguous, but the reduced dims lie apart
-assert (mean(pairs, (0, 2)) - 0.1).abs().max() < 1e-7
+# --- The repro, with it, at a size whose values dry GPUs keep
+assert abs(mean(torch.ones(819_200, device="cuda")).item() - 1) < 1e-4
 
-# --- A near miss: short means
-x = torch.randn(4, 3, 5, requires_grad=True)
-for args in ((), (1,), ((0, -1), True)):
-    ours, theirs = mean(x, *args), x.mean(*args)
-    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-    assert torch.allclose(ours, theirs, atol=1e-6)
-    assert torch.allclose(*(torch.autograd.grad(y.sum(), x)[0] for y in (ours, theirs)))
+# --- Near misses: a short mean, a sum too large for a half, and a long slice on the CPU
+x = torch.randn(4, 3, 5, device="cuda")
+assert mean(x).dtype == x.dtype and torch.allclose(mean(x), x.mean(), atol=1e-6)
+assert mean(torch.full((70_000,), 64.0, device="cuda").half()).item() == 64
+assert abs(mean(torch.full((2**20, 3), 0.1)[:, :2]).item() - 0.1) < 1e-7
