@@ -16,6 +16,7 @@ assert abs(mean(torch.ones(819_200, device="cuda")).item() - 1) < 1e-4
 
 # --- Near misses: a short mean, a sum too large for a half, and a long slice on the CPU
 x = torch.randn(4, 3, 5, device="cuda")
-assert mean(x).dtype == x.dtype and torch.allclose(mean(x), x.mean(), atol=1e-6)
+assert mean(x).dtype == x.dtype
+assert torch.allclose(mean(x), x.mean(), atol=1e-6)
 assert mean(torch.full((70_000,), 64.0, device="cuda").half()).item() == 64
 assert abs(mean(torch.full((2**20, 3), 0.1)[:, :2]).item() - 0.1) < 1e-7

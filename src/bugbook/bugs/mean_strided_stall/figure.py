@@ -10,7 +10,7 @@ from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, bo
 
 def running_total(totals: NDArray[np.float32]) -> Picture:
     """`totals` is the running total after each of many equal rows."""
-    rows = np.geomspace(1, len(totals) - 1, 2000).astype(int)
+    rows = np.geomspace(len(totals) / 1000, len(totals) - 1, 2000).astype(int)
     added, worth = totals[rows] - totals[rows - 1], float(totals[0])
     with drawing.canvas(5.2) as figure:
         above, below = figure.subplots(2, height_ratios=(2, 3))
@@ -18,6 +18,7 @@ def running_total(totals: NDArray[np.float32]) -> Picture:
         below.axhline(worth, color=RIGHT, lw=3, label=f"what the row is worth, {worth:g}")
         below.step(rows, added, color=WRONG, lw=1.6, label="what the total grows by")
         below.set(xscale="log", xlabel="rows added so far", ylabel="for one more row")
+        below.xaxis.set_major_formatter("{x:,.0f}")
         below.set_title("The larger the total, the more coarsely a row is rounded")
         below.legend(loc="lower left")
         if added[-1] == 0:
