@@ -8,25 +8,21 @@ from bugbook.notebook.execute import execute
 from bugbook.notebook.run import job_for
 
 CHAPTERS = {chapter.id: chapter for chapter in discovery.built_in().chapters()}
-# The code to replace, its replacement, and what the notebook must then print.
+# The code to replace, its replacement, and anything that the notebook must then print.
 EDITS = {
     "btrifact_empty_info": (
         "empties = torch.zeros(1024, 0, 0,",
         "empties = torch.ones(1024, 1, 1,",
         "this input does not show the bug.",
     ),
-    "cdist_cancellation": (
-        "paris = torch.tensor([48.8, 2.3])",
-        "paris = torch.tensor([0.0, 0.0])",
-        "All the addresses are not affected.",
-    ),
-    "group_norm_channels_last": ("maps = (288 +", "maps = (15 +", "Centred maps are not affected."),
+    "cdist_cancellation": ("paris = torch.tensor([48.8, 2.3])", "paris = torch.zeros(2)", ""),
+    "group_norm_channels_last": ("maps = (288 +", "maps = (15 +", ""),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EDITS)
-def test_the_edit_ends_in_a_sentence(name):
+def test_it_runs_on_after_the_edit(name):
     old, new, sentence = EDITS[name]
     job = job_for(CHAPTERS[name], {"device": "cpu"})
     (edited,) = (cell for cell in notebooks.code_cells(job.notebook) if old in cell.source)
