@@ -23,7 +23,7 @@ from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks
 from bugbook.bugs.saved_view_storage.fix import save
 from bugbook.bugs.scheduler_recompiles.fix import compile_step
 from bugbook.bugs.tensor_from_arrays.fix import tensor
-from bugbook.bugs.worker_numpy_seeds.fix import DataLoader
+from bugbook.bugs.worker_generator_copies.fix import DataLoader
 
 __all__ = [
     "Adam",

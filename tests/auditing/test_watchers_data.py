@@ -35,7 +35,7 @@ def load(dataset, epochs=1, kind=DataLoader, **options):
 def repeats(*args, **options):
     with bugbook.audit() as audit:
         load(*args, **options)
-    return hits_of("worker_numpy_seeds", audit)
+    return hits_of("worker_generator_copies", audit)
 
 
 class Noisy(Dataset):

@@ -15,12 +15,12 @@ def streams(*, faulty: Epochs, fix: Epochs) -> Picture:
     rows = sum(len({worker for worker, _ in epoch}) for epoch in faulty)
     with drawing.canvas(1.0 + 0.4 * rows) as figure:
         left, right = figure.subplots(1, 2)
-        _panel(left, "Not reseeded", WRONG, faulty)
-        _panel(right, "Reseeded", RIGHT, fix)
+        _panel(left, "torch 1.8", WRONG, faulty)
+        _panel(right, "This torch", RIGHT, fix)
         return drawing.finish(
             figure,
             "without reseeding, every worker in every epoch draws the same numbers",
-            "Evidence: real. Each worker's first draws. Green is new, and orange a repeat.",
+            "Evidence: real; 1.8 is recorded. Draws from np.random: green is new, orange a repeat.",
         )
 
 

@@ -1,13 +1,12 @@
-"""This passes if the workaround cures the repro, and leaves a shuffle that must agree as it was."""
+"""This passes if the workaround cures the repro, and the seed still decides the run."""
 
 # --- The workaround
 import numpy as np
 import torch
 
 
-def sample_rng():  # call it for each sample, in place of np.random or self.rng
-    seed = torch.randint(2**62, (), device="cpu").item()
-    return np.random.default_rng([seed, np.random.randint(2**31)])  # in case you reseed torch
+def seed_numpy(worker):  # DataLoader(..., worker_init_fn=seed_numpy)
+    np.random.seed(torch.initial_seed() % 2**32)
 
 
 # --- The repro, with it
@@ -16,33 +15,19 @@ class Draws(torch.utils.data.Dataset):
         return 8
 
     def __getitem__(self, index):
-        return sample_rng().integers(2**62)
+        return np.random.randint(2**62), torch.randint(2**62, ())
 
 
-def load(dataset):
-    options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork"}
-    return list(torch.utils.data.DataLoader(dataset, **options))
+def load(worker_init_fn):
+    torch.manual_seed(0)
+    options = {"num_workers": 2, "multiprocessing_context": "fork"}
+    loader = torch.utils.data.DataLoader(Draws(), worker_init_fn=worker_init_fn, **options)
+    return np.array([[int(draw) for draw in sample] for epoch in range(3) for sample in loader]).T
 
 
-draws = [int(draw) for epoch in range(3) for draw in load(Draws())]
+draws, from_torch = load(seed_numpy)
 assert len(set(draws)) == len(draws), f"only {len(set(draws))} of {len(draws)} draws are distinct"
+assert (load(seed_numpy)[0] == draws).all(), "the seed no longer decides the run"
 
-
-# --- A near miss: workers that shuffle alike, and take a share each
-class Shards(torch.utils.data.IterableDataset):
-    def __init__(self):
-        self.rng = np.random.default_rng(0)
-
-    def __iter__(self):
-        worker = torch.utils.data.get_worker_info()
-        for index in self.rng.permutation(100)[worker.id :: worker.num_workers].tolist():
-            yield index, sample_rng().random()
-
-
-np.random.seed(0)
-torch.manual_seed(0)
-indices, noise = zip(*load(Shards()))  # noqa: B905
-assert sorted(indices) == list(range(100))
-assert len(set(noise)) == 100
-torch.manual_seed(0)
-assert tuple(draw for _, draw in load(Shards())) == noise, "the seed no longer decides the run"
+# --- A near miss: torch's own generator, which was seeded already
+assert (load(None)[1] == from_torch).all()
