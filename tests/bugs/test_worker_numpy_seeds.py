@@ -27,16 +27,16 @@ def test_where_torch_does_not_seed_numpy_it_draws_what_a_newer_torch_does(monkey
     expected = load(torch.utils.data.DataLoader)
     monkeypatch.setattr(worker, "HAS_NUMPY", False)  # as before 1.9
     assert len(set(load(torch.utils.data.DataLoader))) == 2
-    assert load(fix.DataLoader) == expected
+    assert load(fix.SeedingLoader) == expected
     assert len(set(expected)) == 8
 
 
 def test_the_users_own_function_has_the_last_word():
-    drawn = load(fix.DataLoader, worker_init_fn=np.random.seed)
+    drawn = load(fix.SeedingLoader, worker_init_fn=np.random.seed)
     assert drawn[:2] == [np.random.RandomState(seed).rand() for seed in (0, 1)]
 
 
 def test_without_workers_nothing_is_seeded():
     np.random.seed(0)
-    drawn = load(fix.DataLoader, num_workers=0, multiprocessing_context=None)
+    drawn = load(fix.SeedingLoader, num_workers=0, multiprocessing_context=None)
     assert drawn == np.random.RandomState(0).rand(8).tolist()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class DataLoader(torch.utils.data.DataLoader[T]):
+class SeedingLoader(torch.utils.data.DataLoader[T]):
     """`torch.utils.data.DataLoader`, which seeds `np.random` before your `worker_init_fn` runs.
 
     A generator that the dataset owns still repeats. `bugbook.fixes.DataLoader` reseeds those.
