@@ -3,7 +3,7 @@
 from bugbook.bugs.adam_peak_memory.fix import Adam, AdamW
 from bugbook.bugs.allocator_hoarding.fix import GrowingTensor
 from bugbook.bugs.attention_fifth_dim.fix import scaled_dot_product_attention
-from bugbook.bugs.autocast_stale_cache.fix import autocast
+from bugbook.bugs.autocast_stale_weights.fix import autocast
 from bugbook.bugs.cdist_cancellation.fix import cdist
 from bugbook.bugs.compile_stale_float.fix import compile
 from bugbook.bugs.dataloader_worker_copies.fix import PackedList

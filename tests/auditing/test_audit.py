@@ -91,7 +91,7 @@ def test_only_a_later_release_that_cures_every_form_is_offered_as_the_fix():
         return result.hits[0].fixed_in
 
     assert (fixed_in("2.13.0+cpu"), fixed_in("2.14.0+cpu")) == ("2.14.0", None)
-    assert fixed_in("2.4.1", "autocast_stale_cache") is None
+    assert fixed_in("2.4.1", "autocast_stale_weights") is None
 
 
 def test_a_bug_without_a_watcher_is_named_only_where_the_release_may_have_it():

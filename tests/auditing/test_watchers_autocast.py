@@ -26,14 +26,14 @@ def train(whole=nullcontext, each=nullcontext, rates=(0.1, 0.1, 0.1), clear=Fals
                 optimizer.step()
                 if clear:
                     torch.clear_autocast_cache()
-    assert "failed" not in str(audit.not_watched.get("autocast_stale_cache"))
+    assert "failed" not in str(audit.not_watched.get("autocast_stale_weights"))
     return audit.hits
 
 
 @pytest.mark.parametrize("rates", [(0.1, 0.1), (0, 0, 0, 0, 0.1, 0.1)])
 def test_a_loop_inside_one_block_is_a_hit_at_the_step(rates):
     (hit,) = train(whole=cached, rates=rates)
-    assert (hit.bug, hit.file, hit.calls) == ("autocast_stale_cache", __file__, 1)
+    assert (hit.bug, hit.file, hit.calls) == ("autocast_stale_weights", __file__, 1)
     assert linecache.getline(hit.file, hit.line).strip() == "optimizer.step()"
     assert "4 of 6 parameters" in hit.seen
 

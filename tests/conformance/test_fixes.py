@@ -2,6 +2,7 @@
 
 import ast
 import importlib.metadata
+import inspect
 import re
 import subprocess
 import sys
@@ -48,7 +49,9 @@ def test_a_fix_without_a_kernel_can_be_copied_alone(bug):
 def test_every_bug_since_2_4_has_a_public_fix(bug):
     if any(parse(name) >= parse("2.4.0") for name in affected.of(bug).that_are(Standing.SEEN)):
         homes = {getattr(fixes, name).__module__ for name in fixes.__all__}
-        assert f"bugbook.bugs.{bug.id}.fix" in homes
+        # By its source, since two bugs with one cure each hold a copy that stands alone.
+        sources = {inspect.getsource(sys.modules[home]) for home in homes}
+        assert (bug.folder / "fix.py").read_text() in sources
 
 
 @each_bug

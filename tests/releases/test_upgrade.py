@@ -23,6 +23,7 @@ def test_a_downgrade_brings_what_the_upgrade_cures(capsys):
     up, down = listed(capsys, "2.6, 2.12"), listed(capsys, "2.12,2.6")
     assert (up["cures"], up["brings"]) == (down["brings"], down["cures"])
     assert "autocast_stale_cache" in up["cures"]
+    assert "autocast_stale_weights" not in up["cures"]
     assert "ldexp_gradient" in up["brings"]
     assert list(up["bugs"][0]["torch"]) == ["2.6.0", "2.12.1"]
 

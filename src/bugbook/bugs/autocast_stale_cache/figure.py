@@ -1,40 +1,37 @@
-"""One cached copy, and the passes that are handed it."""
+"""Whether the gradient gets from the cached copy back to the weight."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from matplotlib.axes import Axes
 
 from bugbook.report import drawing
 from bugbook.report.drawing import GREY, RIGHT, TORCH, WRONG, Picture, arrow, box, label
 
-# A name, the weight, the value that was used, and whether a gradient was wanted and was possible.
-Pass = tuple[str, float, float, bool, bool]
 
-
-def copies(releases: Mapping[str, Sequence[Pass]]) -> Picture:
-    with drawing.canvas(2.3 * len(releases) + 0.3) as figure:
+def paths(releases: Mapping[str, Mapping[str, bool]]) -> Picture:
+    """For each release and each grad mode of the first pass, whether the weight was reached."""
+    with drawing.canvas(2.2 * len(releases) + 0.3) as figure:
         column = figure.subplots(len(releases), squeeze=False)[:, 0]
-        for axes, (release, passes) in zip(column, releases.items(), strict=True):
-            _panel(axes, release, passes)
+        for axes, (release, modes) in zip(column, releases.items(), strict=True):
+            drawing.stage(axes, 12, 2 * len(modes), f"One autocast block on torch {release}")
+            for row, (mode, reached) in enumerate(reversed(list(modes.items()))):
+                _path(axes, 2 * row + 1, mode, reached)
         return drawing.finish(
             figure,
-            "every pass in an autocast block gets the copy of the weight that the first one made",
+            "a copy that was cast under no_grad passes no gradient back to its weight",
             f"Evidence: real. repro_copies.py, recorded on torch {' and '.join(releases)}.",
         )
 
 
-def _panel(axes: Axes, release: str, passes: Sequence[Pass]) -> None:
-    width = 3 * len(passes)
-    drawing.stage(axes, width + 1.5, 5, f"One autocast block on torch {release}")
-    for y, row in ((4.3, "float32\nweight"), (2.65, "cache"), (0.8, "forward\npass")):
-        label(axes, (0, y), row, GREY, ha="left")
-    box(axes, (1.5 + width / 2, 2.65), (width - 0.2, 0.7), f"bfloat16 copy: {passes[0][2]:g}")
-    arrow(axes, (3, 3.95), (3, 3))
-    label(axes, (3.2, 3.5), "cast once", GREY, ha="left")
-    for index, (name, weight, used, wanted, possible) in enumerate(passes):
-        x = 3 + 3 * index
-        faults = ["no gradient"] * (wanted and not possible) + ["stale"] * (used != weight)
-        text = f"{name}: uses {used:g}\n{', '.join(faults) or 'right'}"
-        box(axes, (x, 4.3), (2.8, 0.7), f"{weight:g}", TORCH)
-        arrow(axes, (x, 2.3), (x, 1.5))
-        box(axes, (x, 0.8), (2.8, 1.4), text, WRONG if faults else RIGHT)
+def _path(axes: Axes, y: float, mode: str, reached: bool) -> None:
+    colour = RIGHT if reached else WRONG
+    box(axes, (1, y), (2, 1.3), "float32\nweight", TORCH)
+    box(axes, (7.1, y), (2, 1.3), "cached\ncopy", colour)
+    box(axes, (11, y), (2, 1.3), "training\npass")
+    for left, right, words in ((2, 6.1, f"cast under {mode}"), (8.1, 10, "reused")):
+        arrow(axes, (left, y + 0.2), (right, y + 0.2))
+        label(axes, ((left + right) / 2, y + 0.5), words, GREY)
+    if reached:
+        arrow(axes, (10, y - 0.2), (8.1, y - 0.2), colour)
+        arrow(axes, (6.1, y - 0.2), (2, y - 0.2), colour)
+    label(axes, (4.05, y - 0.5), "gradient" if reached else "no gradient", colour)

@@ -20,14 +20,7 @@ loss.backward()
 missing = [name for name, p in model.named_parameters() if p.grad is None]
 assert not missing, f"no gradient for {missing}"
 
-# --- The second fault: a weight that changes inside the block
-with autocast("cpu", dtype=torch.bfloat16):
-    before = model(x)
-    torch.nn.init.constant_(model[1].weight, 2)
-    assert not torch.equal(model(x), before), "the write changed nothing"
-
 # --- A near miss: one pass in each block
-model[1].reset_parameters()
 results = []
 for block in (autocast, torch.autocast):
     with block("cpu", dtype=torch.bfloat16):

@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
 def install(watch: Watch) -> None:
     last = threading.local()  # as are the cache and the numbers of autograd's nodes
-    if torch.__version__ < (2, 11):  # type: ignore[operator]
-        watch.cannot_watch("a weight that autocast first casts under no_grad leaves no trace")
 
     @watch.optimizer_step()
     def step(optimizer: Any) -> None:

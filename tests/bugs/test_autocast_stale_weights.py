@@ -5,7 +5,7 @@ import torch
 from support import DEVICE
 from torch import nn
 
-from bugbook.bugs.autocast_stale_cache.fix import autocast
+from bugbook.bugs.autocast_stale_weights.fix import autocast
 
 HALF = torch.float16 if DEVICE.type == "cuda" else torch.bfloat16
 
