@@ -82,7 +82,7 @@ def test_costly_confirmations_are_rationed_and_that_is_said():
     assert "only some calls were examined for toy" in repr(result)
 
 
-def test_only_a_later_release_that_cures_every_form_is_offered_as_the_fix():
+def test_only_a_later_release_is_offered_as_the_fix():
     def fixed_in(version, bug="ldexp_gradient"):
         result = Audit(watchers.bugs())
         result.add({"kind": "began", "torch": version})

@@ -29,7 +29,7 @@ def test_a_downgrade_brings_what_the_upgrade_cures(capsys):
 
 
 def test_the_table_marks_what_is_inferred(capsys):
-    assert main(["list", "--torch", "1.8.0,2.13"]) == 0
+    assert main(["list", "--torch", "1.8.0,2.12.0"]) == 0
     rows = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line}
     assert rows["ldexp_gradient"][-1] == "yes"
     assert rows["worker_numpy_seeds"][-2:] == ["yes", "(no)"]

@@ -127,7 +127,7 @@ def _key(message: Message) -> tuple[str, str, int]:
 
 def _hit_of(message: Message, bug: Bug, versions: list[str]) -> Hit:
     fixed_in = watchers.fixed_in(bug)
-    # Some bugs live on in another form, which an upgrade to their first fix would not cure.
+    # A hit on a release that should be free of it gets no advice to upgrade.
     is_ahead = all(order(fixed_in or "") > order(version) for version in versions)
     return Hit(
         **{name: value for name, value in message.items() if name != "kind"},

@@ -45,9 +45,6 @@ def is_ruled_out(bug: Bug, versions: Iterable[str]) -> bool:
 
 
 def fixed_in(bug: Bug) -> str | None:
-    """The first release without it, unless another of its scripts still fails from then on."""
-    from bugbook.releases import affected, history
+    from bugbook.releases import affected
 
-    first = affected.of(bug).gone_by
-    failing = (name for its in history.load(bug.folder).values() for name in its.summary.affected)
-    return first if first and all(order(name) < order(first) for name in failing) else None
+    return affected.of(bug).gone_by or None
