@@ -1,38 +1,61 @@
 """Turn a notebook, or Markdown, into the HTML of a page's body."""
 
-import copy
+import ast
 import re
+from contextlib import suppress
 from functools import cache
+from html import escape
+from pathlib import Path
 
 from bs4 import BeautifulSoup, Tag
+from latex2mathml.converter import convert
 from nbconvert import HTMLExporter
-from nbformat import NotebookNode
-from nbformat.v4 import new_markdown_cell, new_notebook
+from nbformat import NotebookNode, from_dict
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+from bugbook.core.privacy import mask_secrets
 from bugbook.notebook import notebooks
 
-_FOLDED_TAGS = {"parameters": "Parameters", "injected-parameters": "Parameters of this run"}
+_FOLDED_TAGS = {
+    "parameters": "Parameters",
+    "injected-parameters": "Parameters of this run",
+    "timing": "Code of the measurement",
+    "harness": "Code",
+}
+_HARNESS = re.compile(r"(book|cost|figure)\.\w+\(")
+_REPRO = re.compile(r"\A(%%repro\b.*)\n")
+# Pandoc's rule, by which "$5 and $6" is no formula.
+_FORMULA = re.compile(r"(\$\$[^$]+\$\$|\$(?!\s)[^$\n]+(?<!\s)\$(?!\d))")
 
 
 def of_markdown(text: str) -> BeautifulSoup:
     body = _export(new_notebook(cells=[new_markdown_cell(text)]))
-    for script in body.select("details .highlight"):
-        _add_copy_button(body, script, "")
+    _add_copy_buttons(body)
     return body
 
 
-def of_notebook(original: NotebookNode) -> BeautifulSoup:
-    notebook = copy.deepcopy(original)
-    for cell in notebooks.code_cells(notebook):  # what is left is highlighted as Python
-        cell.source = re.sub(r"\A%%repro\b.*\n", "", cell.source)
-    body, failed = _export(notebook), notebooks.failed_cell(original)
-    cells = [cell for cell in original.cells if cell.cell_type == "code"]
-    for cell, shown in zip(cells, body.find_all(class_="code_cell", recursive=False), strict=False):
-        if failed and cell is failed[0]:
+def of_notebook(notebook: NotebookNode, bug_folder: Path | None) -> BeautifulSoup:
+    failed = (notebooks.failed_cell(notebook) or [None])[0]
+    cells = [part for its in notebook.cells for part in ([its] if its is failed else _split(its))]
+    # Without its magic, a repro is highlighted as Python.
+    plain = [{**cell, "source": _REPRO.sub("", cell.source)} for cell in cells]
+    body = _export(from_dict({**notebook, "cells": plain}))
+    code = [cell for cell in cells if cell.cell_type == "code"]
+    for cell, shown in zip(code, body.find_all(class_="code_cell", recursive=False), strict=False):
+        _label_script(body, cell, shown, bug_folder)
+        if cell is failed:
             shown["id"] = "stopped-here"
             shown.insert(0, _tag(body, "p", "stop", "The run stopped in this cell."))
-        _add_controls(body, cell, shown)
+        else:
+            _fold(body, cell, shown)
+    _add_copy_buttons(body)
     return body
+
+
+def paragraphs(body: Tag) -> list[str]:
+    """The prose, for the search."""
+    found = body.select(".text_cell :is(h1, h2, h3, p, li, tr)")
+    return list(dict.fromkeys(" ".join(tag.get_text().split()) for tag in found))
 
 
 def contents(body: BeautifulSoup) -> list[Tag]:
@@ -52,30 +75,82 @@ def slug(heading: str) -> str:
     return re.sub(r"[^\w-]", "", heading.strip().lower().replace(" ", "-"))
 
 
-def _add_controls(body: BeautifulSoup, cell: NotebookNode, shown: Tag) -> None:
-    """Give a repro its copy button, and fold the code that a reader can skip."""
-    code = shown.select_one(".input")
-    if magic := re.match(r"%%repro\b.*", cell.source):
-        _add_copy_button(body, shown.select_one(".input .highlight"), magic[0])
-    elif ".show_repro(" in cell.source:
-        what = "repro" if ".show_repro()" in cell.source else "script"
-        _add_copy_button(body, shown.select_one(".output_markdown .highlight"), "", what)
-    folded = next(filter(None, map(_FOLDED_TAGS.get, notebooks.tags(cell))), "")
-    is_card = any("bug" in o.get("metadata", {}).get("bugbook", {}) for o in cell.outputs)
-    if is_card and (table := shown.select_one(".output_markdown table")):
-        table["class"], folded = "card", "Setup"
-    if folded and code:  # so that the card is on the first screen
-        code.wrap(_tag(body, "details", "setup")).insert(0, _tag(body, "summary", "", folded))
+def _split(cell: NotebookNode) -> list[NotebookNode]:
+    """Move a closing call of the harness, such as `book.plot(...)`, into a cell of its own."""
+    if cell.cell_type != "code" or _fold_label(cell):
+        return [cell]
+    try:
+        last = ast.parse(cell.source).body[-1].lineno - 1
+    except (SyntaxError, ValueError, IndexError):  # a magic, or an empty cell
+        return [cell]
+    lines = cell.source.split("\n")
+    work, call = "\n".join(lines[:last]).rstrip(), "\n".join(lines[last:])
+    if not _HARNESS.match(call):
+        return [cell]
+    tagged = {**cell.metadata, "tags": ["harness"]}
+    harness = from_dict({**cell, "source": call, "metadata": tagged})
+    return [new_code_cell(work), harness] if work else [harness]
 
 
-def _add_copy_button(
-    body: BeautifulSoup, code: Tag | None, label: str, what: str = "repro"
-) -> None:
-    if code:
-        bar, button = _tag(body, "div", "bar"), _tag(body, "button", "copy", f"Copy the {what}")
-        button["hidden"] = ""
-        bar.extend([_tag(body, "span", "", label), button])
-        code.wrap(_tag(body, "div", "repro")).insert(0, bar)
+def _is_card(cell: NotebookNode) -> bool:
+    return any("bug" in its.get("metadata", {}).get("bugbook", {}) for its in cell.outputs)
+
+
+def _fold_label(cell: NotebookNode) -> str:
+    tagged = next(filter(None, map(_FOLDED_TAGS.get, notebooks.tags(cell))), "")
+    return "Setup" if _is_card(cell) else tagged
+
+
+def _fold(body: BeautifulSoup, cell: NotebookNode, shown: Tag) -> None:
+    if _is_card(cell) and (table := shown.select_one(".output_markdown table")):
+        table["class"] = "card"
+    if (label := _fold_label(cell)) and (code := shown.select_one(".input")):
+        code.wrap(_tag(body, "details", "setup")).insert(0, _tag(body, "summary", "", label))
+
+
+def _label_script(body: BeautifulSoup, cell: NotebookNode, shown: Tag, folder: Path | None) -> None:
+    """Give a repro, or code from one of the bug's files, a button that says what it copies."""
+    output = shown.select_one(".output_markdown .highlight")
+    excerpt = re.search(r"""\.source\(\s*["'](\w+\.py)["']""", cell.source)
+    if (magic := _REPRO.match(cell.source)) and (code := shown.select_one(".input .highlight")):
+        _add_copy_button(body, code, "Copy the repro", magic[1])
+        code.insert_after(_tag(body, "p", "hint", "To edit and run it, download the notebook."))
+    elif output and ".show_repro()" in cell.source:
+        _add_copy_button(body, output, "Copy the repro")
+    elif output and excerpt and folder:
+        path = folder / excerpt[1]
+        if path.is_file() and not path.is_symlink():  # an excerpt would lack its imports
+            button = _add_copy_button(body, output, f"Copy all of {path.name}", path.name)
+            button["data-text"] = mask_secrets(path.read_text("utf-8-sig", errors="replace"))
+
+
+def _add_copy_buttons(body: BeautifulSoup) -> None:
+    """Give one to each block of code in prose. A block that is not highlighted is an output."""
+    for code in body.select(":is(.text_cell, .output_markdown) .highlight:has(span[class])"):
+        if not code.find_parent(class_="repro"):
+            _add_copy_button(body, code, "Copy")
+
+
+def _add_copy_button(body: BeautifulSoup, code: Tag, action: str, label: str = "") -> Tag:
+    bar, button = _tag(body, "div", "bar"), _tag(body, "button", "copy", action)
+    button["hidden"] = ""
+    bar.extend([_tag(body, "span", "", label), button])
+    code.wrap(_tag(body, "div", "repro")).insert(0, bar)
+    return button
+
+
+def _render_formulas(body: BeautifulSoup) -> None:
+    for text in body.find_all(string=_FORMULA):
+        if text.find_parent(class_="text_cell") and not text.find_parent(["code", "pre"]):
+            html = "".join(map(_as_html, _FORMULA.split(str(text))))
+            text.replace_with(BeautifulSoup(html, "html.parser"))
+
+
+def _as_html(text: str) -> str:
+    if _FORMULA.fullmatch(text):
+        with suppress(Exception):  # bad TeX stays as written; its errors have no common base
+            return convert(text.strip("$"), display="block" if text[1] == "$" else "inline")
+    return escape(text)
 
 
 def _tag(body: BeautifulSoup, name: str, css_class: str, text: str = "") -> Tag:
@@ -84,6 +159,7 @@ def _tag(body: BeautifulSoup, name: str, css_class: str, text: str = "") -> Tag:
 
 def _export(notebook: NotebookNode) -> BeautifulSoup:
     body = BeautifulSoup(_exporter().from_notebook_node(notebook)[0], "html.parser")
+    _render_formulas(body)
     # The content security policy blocks most of these, but not a redirect by `meta`.
     for tag in body.select("script, meta, link, iframe"):
         tag.extract()

@@ -29,7 +29,7 @@ class Links:
             address, _, fragment = str(link["href"]).partition("#")
             if address.startswith(("https://", "http://", "mailto:")):
                 continue
-            page = address and self._page_of(base / unquote(address))
+            page = address and self.page_of(base / unquote(address))
             if address and not page:
                 link.unwrap()
             elif address or not body.find(id=unquote(fragment)):
@@ -40,7 +40,8 @@ class Links:
         for path in self._linked:
             yield path, self._page_names[path]
 
-    def _page_of(self, path: Path) -> str:
+    def page_of(self, path: Path) -> str:
+        """The name of a file's page, or "" if it is not published."""
         if path.suffix == ".ipynb":
             return self._notebooks.get(path.name, "")
         path = path.resolve()

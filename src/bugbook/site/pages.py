@@ -20,14 +20,15 @@ from bugbook.core.errors import UsageError
 from bugbook.core.privacy import mask_secrets
 from bugbook.notebook import notebooks, results
 from bugbook.notebook.results import RunResult
+from bugbook.releases.versions import order
 from bugbook.report import card
 from bugbook.verdict.outcome import Evidence, Verdict
 
 _SCHEMA_KEYS = {"nbformat", "nbformat_minor", "cells", "metadata", "cell_type", "id", "source"}
 _SCHEMA_KEYS |= {"attachments", "outputs", "execution_count"}
-_RESERVED_NAMES = ("index", "findings")
+_RESERVED_NAMES = ("index", "findings", "docs")
 _PICTURES = ("image/png", "image/jpeg", "image/gif")
-_PICTURE_PIXELS = (440, 280)  # twice the size at which the index shows it
+_PICTURE_PIXELS = (1000, 800)  # enough to read it when it is enlarged
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Page:
     facts: Facts
     is_bug: bool
     result: RunResult
+    bug_folder: Path | None
 
     @property
     def file(self) -> str:
@@ -73,6 +75,15 @@ class Page:
         return {release: standing for release, standing in known if standing != "unknown"}
 
     @property
+    def is_fixed(self) -> bool:
+        """By the newest release, or by upstream's word if that release has no verdict."""
+        newest = max(self.facts.releases, key=order, default="")
+        standing = self.facts.releases.get(newest, "unknown")
+        if standing == "unknown":
+            return self.facts.status == "fixed"
+        return standing in ("absent", "unlikely")
+
+    @property
     def verdicts(self) -> list[tuple[str, str]]:
         """This run's verdicts, each with its evidence or the reason why it could not run."""
         result, shown = self.result, []
@@ -86,7 +97,7 @@ class Page:
         return shown
 
     def picture(self) -> str:
-        """A small copy of the figure of the mechanism, or else of the first figure, in base64."""
+        """A light copy of the figure of the mechanism, or else of the first figure, in base64."""
         cells = notebooks.code_cells(self.notebook)
         cells.sort(key=lambda cell: "mechanism" not in notebooks.tags(cell))
         for output in (output for cell in cells for output in cell.outputs):
@@ -139,7 +150,8 @@ def _page(path: Path, chapter: Chapter, error: str | None) -> Page:
         raise UsageError(f"{path} has a damaged card: {fault}. Run it again.") from fault
     facts = replace(facts, title=facts.title or _first_heading(notebook) or path.stem)
     result = results.of_notebook(path.stem, notebook, _masked(error))
-    return Page(path, chapter.notebook.parent, notebook, facts, bool(record), result)
+    folder = chapter.bug.folder if chapter.bug else None
+    return Page(path, chapter.notebook.parent, notebook, facts, bool(record), result, folder)
 
 
 def _first_heading(notebook: NotebookNode) -> str:
