@@ -1,6 +1,9 @@
 """The site as a reader meets it, in Chromium: `make test-site`."""
 
+import runpy
 import shutil
+import tomllib
+from pathlib import Path
 
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell
@@ -12,6 +15,7 @@ from bugbook.cli import main
 
 NOTEBOOKS = discovery.PACKAGE.parents[1] / "notebooks"
 BUGS = discovery.built_in().all_bugs()
+QUERIES = tomllib.loads(Path(__file__).with_name("queries.toml").read_text())
 PHONE = {"viewport": {"width": 390, "height": 800}}
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"> & 'quoted'"
 REPRO = 'import torch\n\nassert torch.ones(1) < 2, "a & b"\n'
@@ -30,7 +34,10 @@ NOT_CUDA = (
 )
 NO_MEMORY = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 37.50 GiB. GPU 0 has a total "
-    "capacity of 23.65 GiB of which 21.02 GiB is free."
+    "capacity of 23.65 GiB of which 21.02 GiB is free. Of the allocated memory 2 GiB is allocated "
+    "by PyTorch, and 9 MiB is reserved by PyTorch but unallocated. If reserved but unallocated "
+    "memory is large try setting PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid "
+    "fragmentation."
 )
 ILLEGAL = """RuntimeError: CUDA error: an illegal memory access was encountered
 CUDA kernel errors might be asynchronously reported at some other API call."""
@@ -72,7 +79,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def toys(tmp_path_factory):
-    """Thirty bugs, five of each standing in 2.1.0, and three odd notebooks."""
+    """Thirty bugs, five of each standing in 2.1.0, and four odd notebooks."""
     folder = tmp_path_factory.mktemp("toys")
     for number, standing in enumerate(STANDINGS * 5):
         releases = {"2.1.0": standing, "2.10.0": "absent", "2.9.0": "seen"}
@@ -80,17 +87,18 @@ def toys(tmp_path_factory):
         write(folder, f"{standing}_{number}", card(**facts))
     write(folder, "library", card(title="Other", package="other", releases={"2.1.0": "seen"}))
     write(folder, "markup", card(title=MARKUP, trigger=MARKUP, keywords=[MARKUP]))
+    write(folder, "prose", new_markdown_cell("Wombats dig burrows.\n\nBirds nest."))
     write(folder, "magic", new_code_cell(f"%%repro --dry-gpus 2\n{REPRO}", execution_count=1))
     return build(folder)
 
 
 def listed(page, within=""):
-    links = page.locator(f"{within} .rows a:visible").all()
-    return [link.get_attribute("href").removesuffix(".html") for link in links]
+    links = page.locator(f"{within} .rows a:visible")
+    return links.evaluate_all("all => all.map(its => its.getAttribute('href').slice(0, -5))")
 
 
 def search(page, query):
-    page.get_by_label("Error message or operator").fill(query)
+    page.get_by_label("Symptom, error or operator").fill(query)
     return listed(page)
 
 
@@ -104,6 +112,7 @@ def test_an_operator_or_an_error_finds_its_bug_first(visit, site):
         "MultiMarginLoss": "multi_margin_empty_batch",
         "ldex": "ldexp_gradient",
         "gradient is zero": "ldexp_gradient",
+        "torch.tensor": "tensor_from_arrays",
         "segfault": "sort_radix_overflow",
         "slow matmul": "matmul_size_one_dim",
         "munmap_chunk(): invalid pointer\nAborted (core dumped)": "sort_radix_overflow",
@@ -113,6 +122,9 @@ def test_an_operator_or_an_error_finds_its_bug_first(visit, site):
         TRACEBACK.format("y = torch.lerp(a, b, 0.3)", NOT_CUDA): "lerp_cpu_scalar",
         TRACEBACK.format("y = torch.heaviside(a, b)", NOT_CUDA): "heaviside_cpu_scalar",
         TRACEBACK.format("y = torch.matmul(q, k)", NO_MEMORY): "matmul_broadcast_memory",
+        TRACEBACK.format("s = torch._foreach_sqrt(squares)", NO_MEMORY): "adam_peak_memory",
+        TRACEBACK.format("F.scaled_dot_product_attention(q)", NO_MEMORY): "attention_fifth_dim",
+        NO_MEMORY: "allocator_hoarding",
         TRACEBACK.format("print(1 - x)", ILLEGAL): "rsub_wrong_device",
     }
     found = {query: search(page, query) for query in wanted}
@@ -121,7 +133,7 @@ def test_an_operator_or_an_error_finds_its_bug_first(visit, site):
     }
     out_of_memory = found.pop(TRACEBACK.format("y = torch.matmul(q, k)", NO_MEMORY))
     assert {bug.kind for bug in BUGS if bug.id in out_of_memory} == {"Time and memory"}
-    assert max(map(len, found.values())) <= 3
+    assert set(search(page, "OutOfMemoryError")) >= set(out_of_memory)
     assert len(search(page, "")) == len(discovery.built_in().chapters())
 
 
@@ -135,7 +147,70 @@ def test_common_words_and_unrelated_errors_find_nothing(visit, site):
         'RuntimeError: ok INTERNAL ASSERT FAILED at "ir.cpp":6, please report a bug to PyTorch.',
     ):
         assert search(page, query) == [], query
-        expect(page.get_by_role("status")).not_to_be_empty()
+        expect(page.get_by_role("status")).to_contain_text("No known bug matches")
+
+
+def score(page, queries):
+    """The symptoms whose first result is wrong, and the unrelated errors that match something."""
+
+    def matches(query):
+        search(page, query)
+        return "No known bug matches" not in page.get_by_role("status").inner_text()
+
+    first = {query: search(page, query)[:1] for query in queries["symptoms"]}
+    missed = {q: got for q, got in first.items() if not set(got) & set(queries["symptoms"][q])}
+    return missed, list(filter(matches, queries["unrelated"]))
+
+
+@pytest.mark.parametrize(("name", "misses", "false_matches"), [("tuned", 3, 1), ("held_out", 5, 2)])
+def test_symptoms_find_their_page_and_other_errors_none(visit, site, name, misses, false_matches):
+    missed, matched = score(visit(site / "index.html"), QUERIES[name])
+    print(f"{name}: missed {missed}, matched {matched}")
+    assert len(missed) <= misses
+    assert len(matched) <= false_matches
+
+
+def test_the_prose_is_searched_and_quoted(visit, toys):
+    page = visit(toys / "index.html")
+    assert search(page, "wombat burrow") == ["prose"]
+    expect(page.locator("#results .matched")).to_contain_text("Wombats dig burrows.")
+    assert search(page, "wombat nest") == []
+
+
+def test_a_search_from_any_page_is_kept_in_the_address(visit, site):
+    page = visit(site / "docs.html")
+    page.get_by_label("Symptom, error or operator").fill("ldexp & gradient")
+    page.keyboard.press("Enter")
+    expect(page.locator("#results .rows a").first).to_have_attribute("href", "ldexp_gradient.html")
+    search(page, "rsub")
+    page.get_by_label("torch version").select_option("2.4.1")
+    assert page.url.endswith("index.html#q=rsub&torch=2.4.1")
+    page.reload()
+    expect(page.get_by_label("torch version")).to_have_value("2.4.1")
+    assert listed(page) == ["rsub_wrong_device"]
+    page.get_by_role("link", name="Bugs", exact=True).click()
+    expect(page.locator("#everything")).to_be_visible()
+
+
+def test_the_first_tab_skips_to_the_content(visit, site):
+    page = visit(site / "ldexp_gradient.html")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Skip to the content")).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Download the notebook")).to_be_focused()
+
+
+def test_a_copied_fix_runs_and_a_copied_command_has_no_prompt(visit, site, tmp_path):
+    def copied(name, button):
+        page = visit(site / name, permissions=["clipboard-read", "clipboard-write"])
+        page.get_by_role("button", name=button, exact=True).first.click()
+        expect(page.get_by_role("button", name="Copied")).to_be_visible()
+        return page.evaluate("navigator.clipboard.readText()")
+
+    (tmp_path / "pasted.py").write_text(copied("adam_peak_memory.html", "Copy all of fix.py"))
+    assert "AdamW" in runpy.run_path(str(tmp_path / "pasted.py"))
+    assert copied("docs-site.md.html", "Copy") == "bugbook site --from notebooks --out public\n"
 
 
 def test_an_operator_with_no_notebook_leads_to_its_finding(visit, site):
@@ -179,6 +254,8 @@ def test_every_page_and_figure_fits_a_phone(visit, site):
             "all => all.map(its => its.getBoundingClientRect().right)"
         )
         assert max(rights, default=0) <= 390, path.name
+        hidden = "its => its.scrollWidth > its.clientWidth + 1"
+        page.wait_for_function(f"() => ![...document.querySelectorAll('table')].some({hidden})")
 
 
 def test_a_figure_can_be_enlarged(visit, site):

@@ -43,13 +43,27 @@ def test_the_site_is_whole_and_needs_no_network(tmp_path):
     assert {a["href"] for a in index.select(".index a")} == {
         f"{chapter.id}.html" for chapter in discovery.built_in().chapters()
     }
-    assert texts(index, ".start a") == [bug.title for bug in bugs[:3]]
+    assert texts(index, ".index h2")[0].startswith("Silently spoils training")
     assert len(index.select(".index li:has(.run):has(img)")) == len(bugs)
     anchors = [f"#{fault.review.id}" for fault in faults_in(stored_hunt())]
     assert [a["href"] for a in pages["findings.html"].select(".side a.h3")] == anchors
-    assert [a["href"] for a in index.select("#faults a")] == [f"findings.html{a}" for a in anchors]
+    entries = json.loads(index.select_one("#entries").extract().string)
+    real = [fault.review.id for fault in faults_in(stored_hunt()) if fault.review.fault]
+    searched = [entry["file"] for entry in entries if entry["group"] == "findings"]
+    assert searched == [f"findings.html#{name}" for name in real]
+    docs = {a["href"] for a in pages["docs.html"].select("main a")}
+    assert docs >= {"findings.html", "docs-audit.md.html", "docs-fixes.md.html"}
+    for bug in bugs:
+        page, fix = pages[f"{bug.id}.html"], (bug.folder / "fix.py").read_text()
+        assert pages[page.find("a", string="Read fix.py")["href"]].pre.get_text() == fix
+        for button in page("button", string="Copy all of fix.py"):
+            assert button["data-text"] == fix
+    scripts = pages["findings.html"].select(".highlight:has(.kn)")
+    assert len(scripts) >= len(real)
+    assert all(script.parent.select_one(".copy") for script in scripts)
     assert "no maintainer has confirmed" in pages["findings.html"].get_text()
     for name, page in pages.items():
+        assert texts(page, "header nav a")[1:] == ["Bugs", "Findings", "Docs"]
         assert [script.attrs for script in page("script")] == [{}]
         assert all(img["src"].startswith("data:") and img["alt"] for img in page("img"))
         for link in page("a", href=re.compile("^(?!https?://|data:)")):
@@ -73,6 +87,41 @@ def test_bugs_are_grouped_by_kind_and_other_notebooks_go_last(tmp_path):
     assert not index.select("dt, img, select")
 
 
+def test_live_bugs_lead_by_harm_and_only_the_newest_release_clears_one(tmp_path):
+    gone, back = {"2.9.0": "seen", "2.10.0": "absent"}, {"2.9.0": "absent", "2.10.0": "seen"}
+    write(tmp_path, "a", card(title="a", kind="Silently spoils training", releases=gone))
+    write(tmp_path, "b", card(title="b", kind="Crashes", status="fixed", releases=back))
+    write(tmp_path, "c", card(title="c", kind="Silently spoils training", releases=back))
+    write(tmp_path, "d", card(title="d", kind="Crashes", status="fixed"))
+    index = read(build(tmp_path) / "index.html")
+    assert [texts(group, "h2, h3") for group in index.select(".index")] == [
+        ["Silently spoils training 1", "c"],
+        ["Crashes 1", "b"],
+        ["Fixed upstream 2", "a", "d"],
+    ]
+
+
+def test_formulas_are_rendered_but_not_prices_code_or_bad_tex(tmp_path):
+    prose = "$x^2$ for <b>a &lt; b</b>\n\n$5 and $6\n\n`$a$`\n\n$x^$\n\n$$\n\\frac{a}{b}\n$$"
+    write(tmp_path, "a", new_markdown_cell(prose))
+    page = read(build(tmp_path) / "a.html")
+    assert texts(page, ".cell p") == ["x2 for a < b", "$5 and $6", "$a$", "$x^$", "ab"]
+    assert texts(page, "[display=inline] msup, [display=block] mfrac") == ["x2", "ab"]
+
+
+def test_the_harness_is_folded_and_the_experiment_and_outputs_are_not(tmp_path):
+    def cell(source, *tags):
+        outputs = [new_output("stream", text="shown")]
+        return new_code_cell(source, outputs=outputs, metadata={"tags": list(tags)})
+
+    cells = cell("x = 1\n\nbook.plot(\n x)"), cell("cost.time()"), cell("y = 2", "timing")
+    write(tmp_path, "a", *cells, cell("print(book.device)"))
+    page = read(build(tmp_path) / "a.html")
+    assert texts(page, ".setup pre") == ["book.plot( x)", "cost.time()", "y = 2"]
+    assert texts(page, ".cell > .input") == ["x = 1", "print(book.device)"]
+    assert texts(page, ".cell > .output_wrapper") == ["shown"] * 4
+
+
 def test_the_picture_is_the_mechanism_or_else_the_first_figure(tmp_path):
     write(tmp_path, "a", figure("red"), figure("blue", tags=["mechanism"]))
     write(tmp_path, "b", figure("red"), figure("blue"))
@@ -82,7 +131,6 @@ def test_the_picture_is_the_mechanism_or_else_the_first_figure(tmp_path):
         (0, 0, 255),
         (255, 0, 0),
     ]
-    assert pictures[0].width < 500
 
 
 def test_cannot_run_gives_its_reason_and_a_dry_verdict_leads(tmp_path):

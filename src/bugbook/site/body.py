@@ -111,14 +111,14 @@ def _fold(body: BeautifulSoup, cell: NotebookNode, shown: Tag) -> None:
 def _label_script(body: BeautifulSoup, cell: NotebookNode, shown: Tag, folder: Path | None) -> None:
     """Give a repro, or code from one of the bug's files, a button that says what it copies."""
     output = shown.select_one(".output_markdown .highlight")
-    excerpt = re.search(r"""\.source\(\s*["'](\w+\.py)["']""", cell.source)
+    excerpt = re.search(r"""\.source\(\s*["'](\w+\.py)["']|\bbook\.diff\(""", cell.source)
     if (magic := _REPRO.match(cell.source)) and (code := shown.select_one(".input .highlight")):
         _add_copy_button(body, code, "Copy the repro", magic[1])
         code.insert_after(_tag(body, "p", "hint", "To edit and run it, download the notebook."))
     elif output and ".show_repro()" in cell.source:
         _add_copy_button(body, output, "Copy the repro")
     elif output and excerpt and folder:
-        path = folder / excerpt[1]
+        path = folder / (excerpt[1] or "fix.py")
         if path.is_file() and not path.is_symlink():  # an excerpt would lack its imports
             button = _add_copy_button(body, output, f"Copy all of {path.name}", path.name)
             button["data-text"] = mask_secrets(path.read_text("utf-8-sig", errors="replace"))

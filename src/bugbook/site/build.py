@@ -78,7 +78,7 @@ def build_site(source: Path, out: Path) -> Path:
     findings = stored_hunt() if built_in else None
     faults = [fault for fault in faults_in(findings or ()) if fault.review.fault]
     files["index.html"] = _TEMPLATES.get_template("index.html").render(
-        shared | _script("site.js", "lunr/lunr.min.js", "search.js", "index.js"),
+        shared | _script("lunr/lunr.min.js", "site.js", "search.js", "index.js"),
         pages=pages,
         groups=_groups(pages),
         releases=_releases(pages),

@@ -27,9 +27,11 @@ const SYNONYMS = `
   output result
   file disk`;
 const PHRASES = [
-  [/\b(oom|outofmemoryerror)\b/g, "out of memory"],
+  [/\b(oom|outofmemoryerror|out.of.memory)\b/g, "oom memory"],
   [/\b(segfaults?|sigsegv)\b/g, "segmentation fault"],
   [/\bmixed.precision\b/g, "autocast"],
+  [/\b(each|every|per|across|between) gpus?\b/g, "rank"],
+  [/\brandom(?=( loss)? (value|result|output))/g, "garbage"],
   [/\blr\b/g, "learning rate"],
   [/\bcuda:[1-9]\d*/g, "second gpu"],
   [/(?<![\w.:])0(?!\w|\.\d)/g, "zero"],
@@ -40,10 +42,11 @@ const FILLER = new Set(`torch pytorch nn functional python error runtimeerror bu
   keep keeps give gives become becomes take takes show shows use uses used using being up during each under
   between itself`.split(/\s+/));
 
-const stem = (word) => lunr.stemmer(new lunr.Token(word)).toString();
+const stems = Object.create(null);
+const stem = (word) => (stems[word] ??= lunr.stemmer(new lunr.Token(word)).toString());
 const CANONICAL = new Map(SYNONYMS.trim().split("\n").flatMap((line) => {
-  const stems = line.trim().split(" ").map(stem);
-  return stems.map((one) => [one, stems[0]]);
+  const alike = line.trim().split(" ").map(stem);
+  return alike.map((term) => [term, alike[0]]);
 }));
 
 // Folders, line numbers and sizes differ between two reports of one error, so they are left out.
@@ -64,9 +67,11 @@ const camelParts = (text) => (text.match(/\b\w*[a-z][A-Z]\w*/g) ?? []).join(" ")
 const indexed = (text) => [...terms(text), ...terms(camelParts(text)), ...names(text)];
 
 const ERROR = /^.*?\b(?:\w*(?:Error|Exception|Warning)|SIG[A-Z]+):\s/m;
+const ERROR_WORDING = /\bExpected\b|\b(?:but (?:got|found)|must|failed)\b|error:/; // for one pasted without its type
 const FRAME = /^\s*(?:File |Cell In).*/gm;
 const MESSAGE_WORDS = { least: 3, most: 8 }; // fewer occur by chance, and later ones vary
-const LEAST_SHARE = 0.6; // of a query's terms, that a page's title, keywords and summary must have
+const PROMINENT = ["title", "keywords", "summary"];
+const LEAST_SHARE = 0.55; // of a query's terms, by rarity, that a page's title, keywords and summary must have
 
 class Search {
   constructor(entries) {
@@ -92,7 +97,9 @@ class Search {
     const [innermost] = query.split(FRAME).pop().split(ERROR);
     const named = this.ranked(innermost, ["keywords"]).map(({ entry }) => entry);
     const place = ({ entry }) => (named.includes(entry) ? named.indexOf(entry) : named.length);
-    return quoted.sort((a, b) => place(a) - place(b));
+    // A finding's message can be an everyday one. Only in a backward pass is its operator not named.
+    const fits = ({ entry }) => entry.group !== "findings" || named.includes(entry) || /backward/.test(query);
+    return quoted.filter(fits).sort((a, b) => place(a) - place(b));
   }
 
   ranked(text, fields) {
@@ -116,14 +123,22 @@ class Search {
     const query = this.completed(typed);
     const asked = [...new Set(terms(query).length ? terms(query) : names(query))];
     const matches = this.ranked(query).flatMap(({ entry, score, found }) => {
-      const prominent = asked.filter((term) => Object.keys(found[term] ?? {}).some((field) => field !== "text"));
-      if (prominent.length >= LEAST_SHARE * asked.length) return [{ entry, score }];
+      const prominent = asked.filter((term) => PROMINENT.some((field) => found[term]?.[field]));
+      const share = this.rarity(prominent) / this.rarity(asked);
+      if (share >= (ERROR_WORDING.test(query) ? 1 : LEAST_SHARE)) return [{ entry, score: score * share }];
       if (!asked.every((term) => found[term])) return [];
       entry.paragraphs ??= entry.text.map((text) => new Set(indexed(text)));
       const why = entry.text[entry.paragraphs.findIndex((has) => asked.every((term) => has.has(term)))];
-      return why ? [{ entry, score, why }] : [];
+      return why ? [{ entry, score: score * Math.max(share, LEAST_SHARE / 2), why }] : [];
     });
+    matches.sort((a, b) => b.score - a.score);
     return matches.filter(({ score }) => score >= matches[0].score / 3);
+  }
+
+  // Rare terms count for more, and one that no page has counts most.
+  rarity(some) {
+    const pagesWith = (term) => this.index.query((query) => query.term(term, { fields: PROMINENT })).length;
+    return some.reduce((sum, term) => sum + Math.log(1 + this.entries.length / (1 + pagesWith(term))), 0);
   }
 
   // A single word may be half typed.
