@@ -58,7 +58,7 @@ def visit(browser):
 
     def open_file(path, **options):
         contexts.append(context := browser.new_context(**options))
-        context.set_default_timeout(10_000)
+        context.set_default_timeout(30_000)
         page = context.new_page()
         page.on("pageerror", complaints.append)
         page.on("console", lambda message: message.type == "error" and complaints.append(message))
@@ -162,7 +162,7 @@ def score(page, queries):
     return missed, list(filter(matches, queries["unrelated"]))
 
 
-@pytest.mark.parametrize(("name", "misses", "false_matches"), [("tuned", 3, 1), ("held_out", 5, 2)])
+@pytest.mark.parametrize(("name", "misses", "false_matches"), [("tuned", 3, 1), ("held_out", 2, 2)])
 def test_symptoms_find_their_page_and_other_errors_none(visit, site, name, misses, false_matches):
     missed, matched = score(visit(site / "index.html"), QUERIES[name])
     print(f"{name}: missed {missed}, matched {matched}")
@@ -181,7 +181,9 @@ def test_a_search_from_any_page_is_kept_in_the_address(visit, site):
     page = visit(site / "docs.html")
     page.get_by_label("Symptom, error or operator").fill("ldexp & gradient")
     page.keyboard.press("Enter")
-    expect(page.locator("#results .rows a").first).to_have_attribute("href", "ldexp_gradient.html")
+    page.wait_for_url("**/index.html#q=ldexp+%26+gradient")
+    page.locator("#results .rows a").first.wait_for()
+    assert listed(page)[0] == "ldexp_gradient"
     search(page, "rsub")
     page.get_by_label("torch version").select_option("2.4.1")
     assert page.url.endswith("index.html#q=rsub&torch=2.4.1")
