@@ -112,7 +112,7 @@ def test_formulas_are_rendered_but_not_prices_code_or_bad_tex(tmp_path):
 def test_the_harness_is_folded_and_the_experiment_and_outputs_are_not(tmp_path):
     def cell(source, *tags):
         outputs = [new_output("stream", text="shown")]
-        return new_code_cell(source, outputs=outputs, metadata={"tags": list(tags)})
+        return new_code_cell(source, outputs=outputs, execution_count=1, metadata={"tags": [*tags]})
 
     cells = cell("x = 1\n\nbook.plot(\n x)"), cell("cost.time()"), cell("y = 2", "timing")
     write(tmp_path, "a", *cells, cell("print(book.device)"))

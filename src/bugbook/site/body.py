@@ -35,15 +35,17 @@ def of_markdown(text: str) -> BeautifulSoup:
 
 
 def of_notebook(notebook: NotebookNode, bug_folder: Path | None) -> BeautifulSoup:
-    failed = (notebooks.failed_cell(notebook) or [None])[0]
-    cells = [part for its in notebook.cells for part in ([its] if its is failed else _split(its))]
+    failure = notebooks.failed_cell(notebook)
+    cells: list[NotebookNode] = []
+    for cell in notebook.cells:
+        cells.extend([cell] if failure and cell is failure[0] else _split(cell))
     # Without its magic, a repro is highlighted as Python.
     plain = [{**cell, "source": _REPRO.sub("", cell.source)} for cell in cells]
     body = _export(from_dict({**notebook, "cells": plain}))
     code = [cell for cell in cells if cell.cell_type == "code"]
     for cell, shown in zip(code, body.find_all(class_="code_cell", recursive=False), strict=False):
         _label_script(body, cell, shown, bug_folder)
-        if cell is failed:
+        if failure and cell is failure[0]:
             shown["id"] = "stopped-here"
             shown.insert(0, _tag(body, "p", "stop", "The run stopped in this cell."))
         else:
