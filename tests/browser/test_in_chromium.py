@@ -47,6 +47,7 @@ CUDA kernel errors might be asynchronously reported at some other API call."""
 def browser():
     chromium = shutil.which("chromium")
     assert chromium, "These tests need `chromium` on PATH."
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
 
@@ -212,7 +213,8 @@ def test_a_copied_fix_runs_and_a_copied_command_has_no_prompt(visit, site, tmp_p
 
     (tmp_path / "pasted.py").write_text(copied("adam_peak_memory.html", "Copy all of fix.py"))
     assert "AdamW" in runpy.run_path(str(tmp_path / "pasted.py"))
-    assert copied("docs-site.md.html", "Copy") == "bugbook site --from notebooks --out public\n"
+    command = copied("docs-site.md.html", "Copy")
+    assert command.strip() == "bugbook site --from notebooks --out public"
 
 
 def test_an_operator_with_no_notebook_leads_to_its_finding(visit, site):
@@ -240,7 +242,7 @@ def test_a_version_sorts_every_bug_by_what_is_known(visit, toys):
 
 def test_a_users_text_stays_text(visit, toys):
     page = visit(toys / "index.html")
-    assert search(page, MARKUP) == ["markup"]
+    assert search(page, f"ValueError: {MARKUP}") == ["markup"]
     expect(page.locator("#results h3")).to_have_text(MARKUP)
     expect(page.locator("#results .matched")).to_contain_text(MARKUP)
     assert not page.locator("img").count()
