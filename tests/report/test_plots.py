@@ -73,21 +73,25 @@ def cost(evidence=Evidence.REAL, **factors):
     ("curve", "time", "memory"),
     [
         ((1.05,), "is about as fast", "needs about as much"),
-        ((1.2,), "is about as fast", "needs 1.2 times more"),  # the timings overlap
-        ((65,), "is 65 times slower", "needs 65 times more"),
+        ((1.2,), "is about as fast", "needs 1.2 times as much"),  # the timings overlap
+        ((65,), "is 65 times slower", "needs 65 times as much"),
         ((0.5,), "is 2 times faster", "needs 2 times less"),
-        ((4, 1.25), "is up to 4 times slower", "needs up to 4 times more"),
+        ((4, 1.25), "is up to 4 times slower", "needs up to 4 times as much"),
         ((0.25, 0.875), "is 2 to 4 times faster", "needs 2 to 4 times less"),
         (
             (0.5, 0.75),
             "is 2 times slower at an input of 4 KiB, but 2 times faster at an input of 1 MiB",
-            "needs 2 times more at an input of 4 KiB, but 2 times less at an input of 1 MiB",
+            "needs 2 times as much at an input of 4 KiB, but 2 times less at an input of 1 MiB",
         ),
     ],
 )
 def test_the_line_under_a_plot_covers_the_whole_curve(curve, time, memory):
     assert cost(fix=curve).time().caption == f"Against *torch*, *our fix* {time}."
     assert cost(fix=curve).memory().caption == f"Against *torch*, *our fix* {memory}."
+
+
+def test_a_peak_of_almost_nothing_gives_a_difference_and_no_ratio():
+    assert cost(fix=(1e-9,)).memory().caption.endswith("needs 1 MiB less at an input of 1 MiB.")
 
 
 def test_a_lone_curve_is_given_by_its_ends():

@@ -120,7 +120,7 @@ class Cost:
     def _against_baseline(self, name: str, timed: bool) -> str:
         """Such as "is 2 to 5 times faster"."""
         points, ratios = self.curves[name], self._ratios(name, timed)
-        verb, less, more = ("is", "faster", "slower") if timed else ("needs", "less", "more")
+        verb, less, more = ("is", "faster", "slower") if timed else ("needs", "less", "as much")
         low, high = min(ratios), max(ratios)
         if low == high == 1:
             return "is about as fast" if timed else "needs about as much"
@@ -130,6 +130,10 @@ class Cost:
                 for place, ratio in sorted((ratios.index(ratio), ratio) for ratio in (low, high))
             )
             return f"{verb} {', but '.join(extremes)}"
+        peaks = points[-1].peak_bytes, self.curves[self.baseline][-1].peak_bytes
+        if not timed and min(peaks) < _FEW_BYTES <= max(peaks):
+            gap = units.size(max(peaks) - min(peaks))
+            return f"needs {gap} {'less' if low < 1 else 'more'} at {self._at(points[-1])}"
         least, most = map(_factor, (high, low) if low < 1 else (low, high))
         span = most if least == most else f"up to {most}" if least == "1" else f"{least} to {most}"
         return f"{verb} {span} times {less if low < 1 else more}"
