@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-from functools import partial
 
 import pytest
 import torch
@@ -152,10 +151,7 @@ def test_ctrl_c_still_gives_the_hits(tmp_path):
     source = f"import os, time, torch\n{HIT}\nos.killpg(0, 2)\ntime.sleep(99)"
     (tmp_path / "train.py").write_text(source)
     command = [sys.executable, "-m", "bugbook", "audit", "--", sys.executable, "train.py"]
-    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # even in the background
-    ended = subprocess.run(
-        command, start_new_session=True, preexec_fn=interruptible, capture_output=True, text=True
-    )
+    ended = subprocess.run(command, start_new_session=True, capture_output=True, text=True)
     assert ended.returncode == 130
     assert f"Toy [toy]\n  train.py:2: {HIT}\n    Once, it reached 8." in ended.stderr
 

@@ -76,7 +76,8 @@ IN_ANY_DTYPE = {"instance_norm_gradient", "batch_norm_weight_strides", "batch_no
 def _same_on_every_machine():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    with pytest.MonkeyPatch.context() as patch, torch.random.fork_rng([]):
+    unfrozen = torch.backends.__allow_nonbracketed_mutation()  # importing OpInfo freezes the flags
+    with unfrozen, pytest.MonkeyPatch.context() as patch, torch.random.fork_rng([]):
         patch.setattr(torch.backends.mkldnn, "enabled", False)
         # On a busy machine, a near miss could use up the time for confirming the next call.
         patch.setattr("bugbook.auditing.hits._ONE_LINE", (60, 1))

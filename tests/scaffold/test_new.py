@@ -255,7 +255,7 @@ Wrote bug.toml, history.json, mine.ipynb, repro.py in a/b.
     results = history.load(Path("a/b"))["repro.py"].results
     assert [result.verdict for result in results] == ["different", "reproduced", "absent"]
     assert "## The releases" in headings()
-    assert "**1.1.0.** Gone by 1.2.0" in shown("card")
+    assert "1.1.0, and perhaps earlier. Upgrade to 1.2.0" in shown("card")
     assert "Already in 1.1.0" in shown("releases")
     Path("a/b/repro.py").write_text("import torch\nassert torch")
     assert "has changed since it was recorded" in shown("card", "releases")

@@ -141,15 +141,18 @@ def _add_copy_button(body: BeautifulSoup, code: Tag, action: str, label: str = "
     return button
 
 
-def _render_formulas(body: BeautifulSoup) -> None:
+def _render_formulas(body: BeautifulSoup, notebook: NotebookNode) -> None:
+    # Only the Markdown tells a formula from dollar signs that were escaped.
+    prose = (cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    formulas = {formula for source in prose for formula in _FORMULA.findall(source)}
     for text in body.find_all(string=_FORMULA):
         if text.find_parent(class_="text_cell") and not text.find_parent(["code", "pre"]):
-            html = "".join(map(_as_html, _FORMULA.split(str(text))))
+            html = "".join(_as_html(part, formulas) for part in _FORMULA.split(str(text)))
             text.replace_with(BeautifulSoup(html, "html.parser"))
 
 
-def _as_html(text: str) -> str:
-    if _FORMULA.fullmatch(text):
+def _as_html(text: str, formulas: set[str]) -> str:
+    if text in formulas:
         with suppress(Exception):  # bad TeX stays as written; its errors have no common base
             return convert(text.strip("$"), display="block" if text[1] == "$" else "inline")
     return escape(text)
@@ -161,7 +164,7 @@ def _tag(body: BeautifulSoup, name: str, css_class: str, text: str = "") -> Tag:
 
 def _export(notebook: NotebookNode) -> BeautifulSoup:
     body = BeautifulSoup(_exporter().from_notebook_node(notebook)[0], "html.parser")
-    _render_formulas(body)
+    _render_formulas(body, notebook)
     # The content security policy blocks most of these, but not a redirect by `meta`.
     for tag in body.select("script, meta, link, iframe"):
         tag.extract()
