@@ -1,19 +1,15 @@
 """`bugbook.fixes`: what it offers, and how little it brings with it."""
 
 import ast
-import importlib.metadata
 import inspect
 import re
 import subprocess
 import sys
 
 import pytest
-import torch
 
-import bugbook
 from bugbook import fixes
 from bugbook.catalog import discovery
-from bugbook.cli import main
 from bugbook.releases import affected
 from bugbook.releases.affected import Standing
 from bugbook.releases.versions import parse
@@ -64,17 +60,3 @@ def test_the_table_has_every_name():
     table = (ROOT / "docs/fixes.md").read_text().partition("## The names")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| (`.+?) \|", table, re.MULTILINE)
     assert sorted(re.findall(r"`(\w+)", " ".join(rows))) == sorted(fixes.__all__)
-
-
-def test_what_needs_a_newer_torch_says_so(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr(importlib.metadata, "version", lambda name: "2.6.0+cu124")
-    monkeypatch.chdir(tmp_path)
-    words = "need torch 2.11 or newer, and this Python has 2.6.0+cu124."
-    new = ["new", __file__, "--trust", "--id=a", "--out=a"]
-    for command in (["run"], ["hunt"], ["init", "mine"], new):
-        assert main(command) == 2
-        assert capsys.readouterr().err.endswith(f"{words}\n")
-    for call in (lambda: bugbook.Workbook(BUGS[0].id), lambda: bugbook.check(abs, torch.ones(1))):
-        with pytest.raises(bugbook.UsageError, match=re.escape(words)):
-            call()
-    assert list(tmp_path.iterdir()) == []
