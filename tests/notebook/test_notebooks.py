@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
+from packaging.version import Version
 
 from bugbook.catalog import discovery
 from bugbook.catalog.targets import scripts_of
@@ -56,7 +57,8 @@ def test_it_has_every_step_and_a_current_card(chapter):
     assert re.search(r"github\.com/[^)]+/blob/[0-9a-f]{40}/", prose(chapter)), "link the source"
     assert sum("mechanism" in cell.metadata.get("tags", ()) for cell in cells(chapter)) == 1
     assert all((bug.kind, bug.trigger, bug.devices, bug.status, bug.workaround, bug.keywords))
-    assert not bug.affected, "it is derived from the history and [reported]"
+    if bug.affected:  # which is otherwise derived from the history and [reported]
+        assert Version(affected.of(bug).gone_by) < Version("2"), "it must be long settled"
     stored = notebooks.records(notebooks.read(chapter.notebook))["bug"]
     assert stored["releases"] == affected.of(bug).standings, "run `make refresh`"
 
@@ -72,6 +74,16 @@ def test_two_plots_have_a_question_above_and_an_answer_below(chapter):
         == ["image/png", "text/markdown"]
     ]
     assert len(answered) >= 2
+
+
+@each_chapter
+def test_the_author_draws_the_conclusion_from_each_measured_plot(chapter):
+    for cell, below in pairwise(notebooks.read(chapter.notebook).cells):
+        if cell.cell_type == "code" and re.search(
+            r"\.(time|memory)\((?!gpu_only).*\)$", cell.source
+        ):
+            assert below.cell_type == "markdown", cell.source
+            assert not re.match(r"#|\*\*[^*]+\?\*\*", below.source), cell.source
 
 
 @each_chapter

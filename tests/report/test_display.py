@@ -45,9 +45,11 @@ def book():
     return Workbook(bug.id, device="cpu", max_mib=1, repeats=3)
 
 
-def test_a_reenactment_must_fail_and_in_the_right_way(book):
-    with pytest.raises(AssertionError, match="did not fail"), book.reenactment():
+def test_a_reenactment_that_passes_says_so_and_another_failure_is_raised(book, capsys):
+    with book.reenactment():
         pass
+    book.reenact_in_child("import torch")
+    assert capsys.readouterr().out.count("this input does not show the bug.") == 2
     with pytest.raises(KeyError), book.reenactment():
         raise KeyError("something else")
 

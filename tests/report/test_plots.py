@@ -1,10 +1,14 @@
 """The card's releases, the sentences under the plots, and figures on other inputs."""
 
+import dataclasses
 import importlib
+import io
 
 import pytest
 import torch
+from PIL import Image
 
+from bugbook.catalog.records import Bug
 from bugbook.core.errors import UsageError
 from bugbook.measure.operators import Product
 from bugbook.measure.sweep import Point
@@ -105,6 +109,24 @@ def test_it_says_whether_a_prediction_held():
     assert "1.0 for *torch*, 1.5 for *mine*" in cost(mine=(4, 1.5)).memory(growth=True).caption
     with pytest.raises(UsageError, match="Did you mean 'fix'"):
         cost(fix=(2,)).time({"fixx": 2})
+
+
+def test_a_cpu_gets_no_times_for_a_choice_on_a_gpu():
+    on_cpu = cost(fix=(2,))
+    assert not on_cpu.time(gpu_only=True).data
+    assert dataclasses.replace(on_cpu, on_gpu=True).time(gpu_only=True).data["points"]
+
+
+def test_curves_that_coincide_get_a_smaller_figure():
+    same, apart = (Image.open(io.BytesIO(cost(fix=(n,)).memory().png)) for n in (1, 2))
+    assert same.height < 0.7 * apart.height
+
+
+def test_the_card_leads_with_one_sentence_and_the_code(tmp_path):
+    (tmp_path / "repro_workaround.py").write_text("# --- The workaround\nx = 1\n# --- Test\n")
+    bug = Bug("mine", "Mine", tmp_path, workaround="Use 2.1 or this. It is slow. Very.")
+    cure = "**The cure.** Use 2.1 or this.\n\n```python\nx = 1\n```\n\nIt is slow. Very."
+    assert card.advice(bug)[0] == cure
 
 
 def test_a_dry_gpu_gets_no_sentence_about_time():

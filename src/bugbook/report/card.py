@@ -27,16 +27,23 @@ def facts(bug: Bug) -> dict[str, Any]:
 
 def advice(bug: Bug) -> list[str]:
     """The paragraphs that a reader can act on, in Markdown. Those that a bug lacks are left out."""
-    lines = workarounds.lines_of(bug)
-    cure = lines and markup.fence(lines, "python")
     audit = "`bugbook audit -- python train.py` runs it unchanged, and gives the line if so."
     paragraphs = {
-        "The cure.": f"{markup.inline(bug.workaround)}\n\n{cure}".rstrip(),
+        "The cure.": _cure(bug),
         "The trigger.": markup.inline(bug.trigger),
         "The releases.": markup.escape(bug.affected or releases_line(affected.of(bug))),
         "Is your code affected?": audit if (bug.folder / "watch.py").exists() else "",
     }
     return [f"**{name}** {words}" for name, words in paragraphs.items() if words]
+
+
+def _cure(bug: Bug) -> str:
+    """The workaround's first sentence, its lines to paste, and then its limits."""
+    if not (lines := workarounds.lines_of(bug)):
+        return markup.inline(bug.workaround)
+    lead, stop, limits = bug.workaround.partition(". ")
+    parts = markup.inline(lead + stop.strip()), markup.fence(lines, "python"), markup.inline(limits)
+    return "\n\n".join(parts).strip()
 
 
 def rows(bug: Bug) -> dict[str, str]:

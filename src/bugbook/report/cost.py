@@ -35,12 +35,23 @@ class Cost:
     def baseline(self) -> str:
         return min(self.curves, key=lambda name: plots.role(name) != "torch")
 
-    def time(self, expect: Expected | None = None, *, growth: bool = False) -> Picture:
+    @property
+    def peaks(self) -> dict[str, int]:
+        """Each candidate's peak bytes at the largest size."""
+        return {name: points[-1].peak_bytes for name, points in self.curves.items()}
+
+    def time(
+        self, expect: Expected | None = None, *, growth: bool = False, gpu_only: bool = False
+    ) -> Picture:
         """Plot the times. `expect` predicts ratios to the baseline, at the largest size."""
         alt = "time per call against input size"
-        if self.evidence is Evidence.DRY_GPU:
+        is_dry = self.evidence is Evidence.DRY_GPU
+        if is_dry or (gpu_only and not self.on_gpu):
+            why = "A CPU's times would not tell you what to choose on a GPU."
+            if is_dry:
+                why = "A dry GPU runs no kernel, so it has no times."
             with drawing.canvas(0.9) as figure:
-                figure.text(0.5, 0.6, "A dry GPU runs no kernel, so it has no times.", ha="center")
+                figure.text(0.5, 0.6, why, ha="center")
                 return drawing.finish(figure, alt, "Run on a real GPU to see this plot.")
         repeats = len(self.curves[self.baseline][0].seconds)
         spread = f"Median of {repeats} timings; bands go from fastest to slowest"
@@ -75,28 +86,34 @@ class Cost:
     def _plot(
         self, alt: str, spread: str, expect: Expected, *, growth: bool, timed: bool
     ) -> Picture:
-        """Draw the costs on logarithmic axes, and below them their ratios to the baseline."""
+        """Draw the costs on logarithmic axes, and below them any ratios to the baseline."""
         answer = self._compare(timed) + self._predictions(expect, timed)
         if growth:
             answer += self._growth(timed=timed)
-        base = [_value(point, timed) for point in self.curves[self.baseline]]
+        differ = any(set(self._ratios(name, timed)) != {1} for name in self.curves)
         title, unit = ("time per call", "seconds") if timed else ("peak memory", "bytes")
         x_title, x_unit = (self.counting, "") if self.counting else ("input size", "bytes")
-        with drawing.canvas(4.9) as figure:
-            absolute, relative = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-            self._draw(absolute, [1.0] * len(base), timed)
-            self._draw(relative, base, timed)
+        with drawing.canvas(4.9 if differ else 3) as figure:
+            if differ:
+                absolute, relative = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+                self._draw_ratios(relative, timed)
+            else:
+                absolute = figure.subplots()
+            self._draw(absolute, [1.0] * len(self.curves[self.baseline]), timed)
             plots.scale(absolute.yaxis, title, unit, log=True)
-            plots.scale(relative.yaxis, f"against {plots.role(self.baseline)}", "times", log=True)
-            low, high = relative.get_ylim()
-            relative.set_ylim(min(low, 0.45), max(high, 2.2))
-            plots.scale(relative.xaxis, x_title, x_unit, log=True)
+            plots.scale(figure.axes[-1].xaxis, x_title, x_unit, log=True)
             plots.legend(figure, absolute)
             points = {name: list(map(dataclasses.asdict, ps)) for name, ps in self.curves.items()}
             evidence = f"Evidence: {self.evidence}. Measured on {self.hardware}.\n{spread}."
             data = {"hardware": self.hardware, "on_gpu": self.on_gpu, "points": points}
             picture = drawing.finish(figure, alt, evidence, **data)
         return dataclasses.replace(picture, caption=answer)
+
+    def _draw_ratios(self, axes: Axes, timed: bool) -> None:
+        self._draw(axes, [_value(point, timed) for point in self.curves[self.baseline]], timed)
+        plots.scale(axes.yaxis, f"against {plots.role(self.baseline)}", "times", log=True)
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, 0.45), max(high, 2.2))
 
     def _draw(self, axes: Axes, divisors: Sequence[float], timed: bool) -> None:
         for name, style in plots.styles(self.curves).items():

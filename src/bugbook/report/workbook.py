@@ -24,6 +24,9 @@ from bugbook.verdict.judge import judge_error
 from bugbook.verdict.outcome import Evidence, Outcome, Verdict
 from bugbook.verdict.reasons import Reason
 
+# It is printed, so that nbval still fails on a stored reenactment that has stopped failing.
+_NOT_SHOWN = "Nothing failed, so this input does not show the bug."
+
 
 class Workbook(Notebook):
     """docs/workbooks.md describes each method."""
@@ -185,13 +188,16 @@ class Workbook(Notebook):
                 raise
             self._show_reenacted(outcome)
         else:
-            raise AssertionError("the reenactment did not fail")
+            print(_NOT_SHOWN)
 
     def reenact_in_child(self, source: str) -> None:
         """Run a reenactment that takes its process down."""
         target = self._repros.script()
         repro = dataclasses.replace(target, source=source, signature=self.bug.reenactment)
         outcome = self._repros.run(repro)
+        if outcome.ran_to_its_end and not outcome.symptom:
+            print(_NOT_SHOWN)
+            return
         assert outcome.verdict is Verdict.REPRODUCED, f"{outcome.verdict}: {outcome.detail}"
         self._show_reenacted(outcome)
 

@@ -1,4 +1,4 @@
-"""This passes if a fifth dim, of size 1, does not multiply the memory that attention allocates."""
+"""This passes if attention with five dims allocates less than half of what its scores take."""
 
 import os
 
@@ -18,4 +18,4 @@ def mib_allocated(x):
 x = torch.ones(1, 2, 2048, 32)  # batch, heads, tokens, width
 four, five = mib_allocated(x), mib_allocated(x.unsqueeze(0))
 print(f"{four:.1f} MiB with four dims, {five:.1f} MiB with five")
-assert five < 4 * four, "the number of dims multiplied the memory"
+assert five < 16, "attention stored every score"  # they take 32 MiB

@@ -1,4 +1,4 @@
-"""This passes if leaving out the batch dim does not multiply what attention allocates."""
+"""This passes if attention with three dims allocates less than half of what its scores take."""
 
 import os
 
@@ -18,4 +18,4 @@ def mib_allocated(x):
 x = torch.ones(1, 2, 2048, 32)  # batch, heads, tokens, width
 four, three = mib_allocated(x), mib_allocated(x[0])
 print(f"{four:.1f} MiB with four dims, {three:.1f} MiB with three")
-assert three < 4 * four, "the number of dims multiplied the memory"
+assert three < 16, "attention stored every score"  # they take 32 MiB

@@ -31,7 +31,7 @@ def mib_allocated(function, x):
 x = torch.ones(1, 2, 2048, 32)  # batch, heads, tokens, width
 four = mib_allocated(torchs, x)
 for other in (x[0], x[None], x[None, None]):
-    assert mib_allocated(attend, other) < 4 * four, "the number of dims multiplied the memory"
+    assert mib_allocated(attend, other) < 4 * four, "attention stored every score"
 
 # --- A near miss: small inputs keep their values and gradients, so the samples do not mix
 torch.manual_seed(0)

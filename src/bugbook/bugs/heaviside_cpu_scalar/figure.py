@@ -1,6 +1,6 @@
-"""The scalar's route from the caller to the kernel."""
+"""The scalar's route from the caller to the kernel, and what the other routes cost."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from matplotlib.axes import Axes
@@ -59,3 +59,17 @@ def _argument(operand: Operand) -> str:
     if isinstance(operand, Tensor):
         return "a host pointer" if operand.is_cpu else "a GPU pointer"
     return f"the value {operand:g}"
+
+
+def requests(counts: Mapping[str, Mapping[str, int]], evidence: str) -> Picture:
+    """A bar for each way's count of each kind of request to the GPU."""
+    kinds = list(next(iter(counts.values())))
+    with drawing.canvas(2.7) as figure:
+        panels = figure.subplots(1, len(kinds), sharex=True, sharey=True)
+        for axes, kind, colour in zip(panels, kinds, (GREY, WRONG), strict=True):
+            bars = axes.barh(list(counts), [way[kind] for way in counts.values()], color=colour)
+            axes.bar_label(bars, padding=3)
+            axes.set(title=kind, xticks=[])
+            axes.margins(x=0.12)
+        panels[0].invert_yaxis()
+        return drawing.finish(figure, "launches and waits in one call", f"Evidence: {evidence}.")

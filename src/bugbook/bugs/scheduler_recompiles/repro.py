@@ -14,7 +14,7 @@ def counting(graph, inputs):  # aot_eager traces as the default backend does, bu
 
 weight = torch.nn.Parameter(torch.ones(8))
 weight.grad = torch.ones(8)
-optimizer = torch.optim.AdamW([weight], lr=0.01)
+optimizer = torch.optim.SGD([weight], lr=0.01)
 scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
 step = torch.compile(lambda: optimizer.step(), backend=counting)
 

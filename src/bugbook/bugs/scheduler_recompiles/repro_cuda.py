@@ -1,4 +1,4 @@
-"""The repro, with its weight on a GPU."""
+"""The repro with AdamW, and its weight on a GPU."""
 
 import torch
 from torch._dynamo.backends.registry import lookup_backend

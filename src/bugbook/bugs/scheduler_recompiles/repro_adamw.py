@@ -1,4 +1,4 @@
-"""The repro with SGD, which the change in 2.6 did not cure."""
+"""The repro with AdamW, which 2.6 cured on the CPU."""
 
 import torch
 from torch._dynamo.backends.registry import lookup_backend
@@ -14,7 +14,7 @@ def counting(graph, inputs):  # aot_eager traces as the default backend does, bu
 
 weight = torch.nn.Parameter(torch.ones(8))
 weight.grad = torch.ones(8)
-optimizer = torch.optim.SGD([weight], lr=0.01)
+optimizer = torch.optim.AdamW([weight], lr=0.01)
 scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
 step = torch.compile(lambda: optimizer.step(), backend=counting)
 
