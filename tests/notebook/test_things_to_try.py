@@ -17,18 +17,18 @@ from bugbook.notebook.execute import execute
 from bugbook.notebook.run import job_for
 
 FOLDER = Path(__file__).with_name("things_to_try")
-each_thing = pytest.mark.parametrize(
-    ("chapter", "number"),
-    [
-        pytest.param(chapter, number, id=f"{chapter.id}-{number + 1}")
-        for chapter in discovery.built_in().chapters()
-        for number in range(2)
-    ],
+each_chapter = pytest.mark.parametrize(
+    "chapter", discovery.built_in().chapters(), ids=lambda chapter: chapter.id
 )
 
 
-def thing_of(chapter, number):
-    return tomllib.loads((FOLDER / f"{chapter.id}.toml").read_text())["thing"][number]
+def runs_of(chapter):
+    """The things to try in each run. A repro affects no other cell, so its edit can share one."""
+    things = tomllib.loads((FOLDER / f"{chapter.id}.toml").read_text())["thing"]
+    cells = notebooks.code_cells(notebooks.read(chapter.notebook))
+    repros = "".join(cell.source for cell in cells if cell.source.startswith("%%repro"))
+    first, second = (any(old in repros for old in t.get("replace", ())) for t in things)
+    return [things] if first != second else [[thing] for thing in things]
 
 
 def edit(notebook, thing):
@@ -47,26 +47,29 @@ def text_of(notebook):
     return "".join(texts)
 
 
-@each_thing
-def test_the_edit_fits_the_notebook(chapter, number):
-    notebook = notebooks.read(chapter.notebook)
-    before = notebooks.code_digest(notebook)
-    edit(notebook, thing_of(chapter, number))
-    assert notebooks.code_digest(notebook) != before
+@each_chapter
+def test_the_edits_fit_the_notebook(chapter):
+    for things in runs_of(chapter):
+        notebook = notebooks.read(chapter.notebook)
+        for thing in things:
+            before = notebooks.code_digest(notebook)
+            edit(notebook, thing)
+            assert notebooks.code_digest(notebook) != before
 
 
 @pytest.mark.slow
-@each_thing
-def test_it_runs_to_its_end_after_the_edit(chapter, number):
+@each_chapter
+def test_it_runs_to_its_end_after_each_edit(chapter):
     if chapter.bug and chapter.bug.gpus and (obstacle := drygpu.obstacle()):
         pytest.skip(obstacle)
-    thing = thing_of(chapter, number)
-    job = job_for(chapter, {"device": "cpu", "max_mib": "8", "repeats": "3"})
-    edit(job.notebook, thing)
+    stored = text_of(notebooks.read(chapter.notebook))
+    for things in runs_of(chapter):
+        job = job_for(chapter, {"device": "cpu", "max_mib": "8", "repeats": "3"})
+        for thing in things:
+            edit(job.notebook, thing)
 
-    notebook, result = execute(job)
+        notebook, result = execute(job)
 
-    assert result.error is None
-    if shows := thing.get("shows"):
-        stored = text_of(notebooks.read(chapter.notebook))
-        assert text_of(notebook).count(shows) > stored.count(shows)
+        assert result.error is None
+        for shows in (thing["shows"] for thing in things if "shows" in thing):
+            assert text_of(notebook).count(shows) > stored.count(shows), shows

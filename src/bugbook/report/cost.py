@@ -54,7 +54,8 @@ class Cost:
                 figure.text(0.5, 0.6, why, ha="center")
                 return drawing.finish(figure, alt, "Run on a real GPU to see this plot.")
         repeats = len(self.curves[self.baseline][0].seconds)
-        spread = f"Median of {repeats} timings; bands go from fastest to slowest"
+        spread = f"Median of {repeats} timings; bands go from fastest to slowest.\n"
+        spread += "The sentence below leaves out gaps that may be noise"
         return self._plot(alt, spread, expect or {}, growth=growth, timed=True)
 
     def memory(self, expect: Expected | None = None, *, growth: bool = False) -> Picture:

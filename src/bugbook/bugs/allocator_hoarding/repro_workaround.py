@@ -4,7 +4,7 @@ import torch
 
 
 # --- The workaround
-def allocate(make, *args, **kwargs):  # cache = allocate(torch.cat, [cache, new])
+def allocate(make, *args, **kwargs):  # allocate(optimizer.step), for the first step
     torch.cuda.empty_cache()  # first, while the old segments are still wholly free
     return make(*args, **kwargs)
 

@@ -4,7 +4,7 @@ import torch
 
 
 # --- The workaround
-# Pass it as attn_mask, in place of both. Leave out is_causal=True, or torch may ignore it.
+# Pass it as attn_mask, in place of both. With is_causal=True, torch may ignore this mask.
 def one_mask(attn_mask, key_padding_mask, heads):
     mask = attn_mask | key_padding_mask.repeat_interleave(heads, 0)[:, None]
     return mask & ~mask.all(-1, keepdim=True)  # a query with no key may see them all

@@ -6,7 +6,7 @@ import torch
 # --- The workaround
 def mean(x):  # in place of x.mean()
     assert x.is_floating_point()
-    # Halves would overflow, and the CPU's float32 total can stall.
+    # A float16 sum would overflow, and the CPU's float32 total can stall.
     wide = torch.float32 if x.is_cuda and x.dtype != torch.float64 else torch.float64
     return (x.sum(dtype=wide) / x.numel()).to(x.dtype)
 

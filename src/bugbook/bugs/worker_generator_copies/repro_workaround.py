@@ -7,7 +7,7 @@ import torch
 
 def sample_rng():  # call it for each sample, in place of self.rng
     seed = torch.randint(2**62, (), device="cpu").item()
-    return np.random.default_rng([seed, np.random.randint(2**31)])  # in case you reseed torch
+    return np.random.default_rng([seed, np.random.randint(2**31)])  # fresh even after manual_seed
 
 
 # --- The repro, with it
