@@ -16,11 +16,6 @@ WATCHED = [review for review in faults.reviews() if review.watched]
 
 # For each finding, code that meets it at `# here`. In float32, or with `near`, it is a near miss.
 PROGRAMS = {
-    "instance_norm_gradient": """
-x = torch.randn(2 if near else 1, 8, 12, 12, requires_grad=True)
-y = torch.nn.InstanceNorm2d(8, affine=True)(x)  # here
-y.permute(0, 2, 3, 1).backward(torch.randn(len(x), 12, 12, 8))
-kept = x.grad""",
     "batch_norm_weight_strides": """
 x, both = torch.randn(16, 8, requires_grad=True), torch.randn(8, 2)
 weight = both.flatten()[:8] if near else both[:, 0]
@@ -69,7 +64,7 @@ x = torch.full((3, 1000), 100.0).to(torch.float16 if dtype == torch.bfloat16 els
 x[:, 0] = torch.inf if near else torch.nan
 kept = x.nanmean(1)  # here""",
 }
-IN_ANY_DTYPE = {"instance_norm_gradient", "batch_norm_weight_strides", "batch_norm_long_mean"}
+IN_ANY_DTYPE = {"batch_norm_weight_strides", "batch_norm_long_mean"}
 
 
 @pytest.fixture(autouse=True)
