@@ -11,6 +11,7 @@ from bugbook.bugs.ddp_no_sync_drift.fix import DistributedDataParallel
 from bugbook.bugs.encoder_fast_path_bias.fix import TransformerEncoderLayer
 from bugbook.bugs.fused_optimizer_strides.fix import guard, match_strides
 from bugbook.bugs.group_norm_channels_last.fix import GroupNorm, group_norm
+from bugbook.bugs.instance_norm_gradient.fix import InstanceNorm2d, InstanceNorm3d, instance_norm
 from bugbook.bugs.ldexp_gradient.fix import ldexp
 from bugbook.bugs.lerp_cpu_scalar.fix import lerp
 from bugbook.bugs.masked_row_nan.fix import MultiheadAttention
@@ -32,6 +33,8 @@ __all__ = [
     "DistributedDataParallel",
     "GroupNorm",
     "GrowingTensor",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "MultiheadAttention",
     "PackedList",
     "TransformerEncoderLayer",
@@ -42,6 +45,7 @@ __all__ = [
     "folding_matmul",
     "group_norm",
     "guard",
+    "instance_norm",
     "ldexp",
     "lerp",
     "match_strides",

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")  # torch's, about its own samp
 
 @cache
 def samples(subject):
-    """Arguments and keywords, but for those on which torch fails or draws random numbers."""
+    """Arguments and keywords, unless torch fails, draws random numbers or writes to them."""
     from torch.testing._internal.common_methods_invocations import op_db
 
     torch.manual_seed(0)
@@ -32,7 +32,9 @@ def samples(subject):
     found = []
     for call in (((sample.input, *sample.args), sample.kwargs) for sample in made):
         with suppress(Exception):
+            before = floats_in(map_floats(torch.clone, call))
             assert_same(plainly(subject.theirs, call), plainly(subject.theirs, call))
+            assert_same(floats_in(call), before, tolerance=0)  # not so for running statistics
             found.append(call)
     assert found, f"OpInfo has no samples for {subject.name}"
     return found
