@@ -1,9 +1,11 @@
 """The fixes that a user of torch 2.4 or later may need. docs/fixes.md describes each."""
 
+from bugbook.bugs.accumulated_mean_of_means.fix import split_cross_entropy
 from bugbook.bugs.adam_peak_memory.fix import Adam, AdamW
 from bugbook.bugs.allocator_hoarding.fix import GrowingTensor
 from bugbook.bugs.attention_fifth_dim.fix import scaled_dot_product_attention
 from bugbook.bugs.autocast_stale_weights.fix import autocast
+from bugbook.bugs.bfloat16_lost_steps.fix import MasterAdamW
 from bugbook.bugs.cdist_cancellation.fix import cdist
 from bugbook.bugs.compile_stale_float.fix import compile
 from bugbook.bugs.dataloader_worker_copies.fix import PackedList
@@ -19,6 +21,7 @@ from bugbook.bugs.matmul_size_one_dim.fix import matmul as folding_matmul
 from bugbook.bugs.mean_strided_stall.fix import mean
 from bugbook.bugs.multi_margin_empty_batch.fix import multi_margin_loss
 from bugbook.bugs.quadratic_backward.fix import run_packed
+from bugbook.bugs.resume_order_rate.fix import resume
 from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks
 from bugbook.bugs.saved_view_storage.fix import save
 from bugbook.bugs.scheduler_recompiles.fix import compile_step
@@ -32,6 +35,7 @@ __all__ = [
     "DistributedDataParallel",
     "GroupNorm",
     "GrowingTensor",
+    "MasterAdamW",
     "MultiheadAttention",
     "PackedList",
     "TransformerEncoderLayer",
@@ -48,10 +52,12 @@ __all__ = [
     "matmul",
     "mean",
     "multi_margin_loss",
+    "resume",
     "run_packed",
     "save",
     "save_on_cpu",
     "saved_tensors_hooks",
     "scaled_dot_product_attention",
+    "split_cross_entropy",
     "tensor",
 ]

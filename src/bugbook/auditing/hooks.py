@@ -152,6 +152,16 @@ class Hooks(ExitStack):
 
         self.callback(register_optimizer_step_pre_hook(hook).remove)
 
+    def after_optimizer_step(self, listener: Listener) -> None:
+        from torch.optim.optimizer import register_optimizer_step_post_hook
+
+        @uncompiled
+        def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
+            if not torch.compiler.is_compiling():
+                listener(optimizer)
+
+        self.callback(register_optimizer_step_post_hook(hook).remove)
+
 
 @uncompiled
 def _have_values(args: tuple[Any, ...]) -> bool:

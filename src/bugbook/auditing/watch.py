@@ -71,6 +71,10 @@ class Watch:
         """Call `listener(optimizer)` before each step of any optimizer."""
         return self._decorator(self._hooks.before_optimizer_step)
 
+    def after_optimizer_step(self) -> Callable[[Function], Function]:
+        """Call `listener(optimizer)` after each step, and so after any closure's backward pass."""
+        return self._decorator(self._hooks.after_optimizer_step)
+
     def imported(self, module: str) -> Callable[[Function], Function]:
         """Call `listener(module)` once the program has imported that module, which may be now."""
 
