@@ -70,6 +70,16 @@ def restored(model):
     return model
 
 
+def test_a_cured_model_is_not_blamed_for_another():
+    def both(model):
+        model.cured = [restored(nn.Sequential(Rotary()))]
+        return model.to(torch.bfloat16)
+
+    (hit,) = hits_of(both)
+    assert hit.calls == 1
+    assert "model.to(torch.bfloat16)" in linecache.getline(hit.file, hit.line)
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -77,11 +87,16 @@ def restored(model):
         {"cast": restored},
         {"cast": restored, "use": doubled},
         {"cast": lambda model: fixes.keep_dtype(model, "rates").bfloat16()},
+        {"use": lambda model, t: torch.full((len(t), 32), torch.inf).cos()},
         {"length": 8},
         {"length": 0},
         {"use": lambda model, t: model.table[: len(t)] * 2},
         {"use": lambda model, t: torch.outer(t, frequencies()).cos()},
-        {"use": lambda model, t: [x.cos() for x in (t, t[0], t.long(), t * torch.nan)]},
+        {
+            "use": lambda model, t: [
+                x.cos() for x in (t, t[0], t.long(), t * torch.nan, (t + 1) * torch.inf)
+            ]
+        },
         {"use": lambda model, t: (torch.randn(len(t), 64) * 1000).bfloat16().cos()},
     ],
 )

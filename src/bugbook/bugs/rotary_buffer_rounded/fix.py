@@ -45,12 +45,15 @@ class _Sparing:
 
     def __call__(self, convert: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         module = self.module()
-        before = {name: module._buffers.get(name) for name in self.names}
-        result = type(module)._apply(module, convert, *args, **kwargs)
-        for name, old in before.items():
-            if old is not None and (new := module._buffers[name]).dtype != old.dtype:
-                module._buffers[name] = old.to(new.device)
-        return result
+        kept = [module._buffers.get(name) for name in self.names]
+
+        def sparing(old: Tensor) -> Tensor:
+            new = convert(old)
+            if new.dtype != old.dtype and any(old is buffer for buffer in kept):
+                return old.to(new.device)
+            return new
+
+        return type(module)._apply(module, sparing, *args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Sparing, (self.module(), self.names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import Counter
 from functools import partial
@@ -21,6 +22,7 @@ TABLES_KEPT = 16
 
 class Table(NamedTuple):
     name: str
+    owner: weakref.ref[nn.Module]
     exact: Tensor
     rounded: Tensor
     line: Line
@@ -30,6 +32,7 @@ class Table(NamedTuple):
 def install(watch: Watch) -> None:
     before: weakref.WeakKeyDictionary[nn.Module, dict[str, Tensor]] = weakref.WeakKeyDictionary()
     tables: dict[object, Table] = {}
+    reported: set[Line] = set()
 
     @watch.before(nn.Module, "_apply")
     def converting(module: Any, *args: object, **kwargs: object) -> None:
@@ -45,10 +48,9 @@ def install(watch: Watch) -> None:
             exact = old.detach().flatten().cpu()
             rounded = exact.to(new.dtype)
             if exact[-1] >= 0 and (exact.diff() <= 0).all() and (rounded != exact).any():
-                name = f"{type(module).__name__}.{name}"
-                key = (name, new.dtype, *exact.tolist())  # each layer may have the same table
-                tables.pop(key, None)
-                tables[key] = Table(name, exact, rounded, watch.line(), Counter())
+                line, name = watch.line(), f"{type(module).__name__}.{name}"
+                key = (line, name, new.dtype, *exact.tolist())  # the layers may have equal tables
+                tables[key] = Table(name, weakref.ref(module), exact, rounded, line, Counter())
                 if len(tables) > TABLES_KEPT:
                     del tables[next(iter(tables))]
 
@@ -59,13 +61,18 @@ def install(watch: Watch) -> None:
         order = angles.numel().bit_length()
         for key, table in list(tables.items()):
             table.calls[order] += 1
-            # Reading values waits for a GPU, so it is done ever more rarely.
-            if table.calls[order] < 8 or table.calls[order].bit_count() == 1:
+            if table.line in reported:
+                del tables[key]
+            elif table.calls[order] < 8 or table.calls[order].bit_count() == 1:
+                # Reading values waits for a GPU, so it is done ever more rarely.
                 watch.suspect(partial(confirm, key, angles), at=table.line)
 
     def confirm(key: object, angles: Tensor) -> str | None:
-        if seen := _harm(tables[key], angles):
+        if _is_restored(table := tables[key]):
             del tables[key]
+            return None
+        if seen := _harm(table, angles):
+            reported.add(table.line)
         return seen
 
 
@@ -79,18 +86,25 @@ def _may_be_frequencies(buffer: Tensor | None) -> bool:
     )
 
 
+def _is_restored(table: Table) -> bool:
+    buffer = getattr(table.owner(), "_buffers", {}).get(table.name.rpartition(".")[2])
+    if buffer is None or buffer.is_meta:
+        return False
+    return torch.equal(buffer.flatten().cpu().double(), table.exact.double())
+
+
 def _harm(table: Table, angles: Tensor) -> str | None:
     """The largest angle gives the position. Its neighbours must be the other frequencies'."""
     count, rounded = len(table.exact), table.rounded.double()
     if max(angles.shape, default=0) < count or not angles.numel():
         return None
-    place, index = int(angles.abs().argmax()), []
+    place, index = int(angles.abs().argmax()), list[Any]()
     for size in reversed(angles.shape):
         place, within = divmod(place, size)
         index.insert(0, within)
     position = abs(angles[tuple(index)].item() / rounded[0].item())
     error = position * (rounded - table.exact).abs().max().item()
-    if not error >= HARMFUL:
+    if not HARMFUL <= error < math.inf:
         return None
     tolerance = max(2 * torch.finfo(angles.dtype).eps, 1e-6)
     for dim, size in enumerate(angles.shape):
