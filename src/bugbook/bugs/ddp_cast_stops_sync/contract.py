@@ -13,8 +13,7 @@ from bugbook.measure.machine import Machine
 
 def check(version: ModuleType, machine: Machine) -> None:
     with TemporaryDirectory() as folder, mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"):
-        store = dist.FileStore(f"{folder}/store", 1)
-        dist.init_process_group("gloo", store=store, rank=0, world_size=1)
+        dist.init_process_group("gloo", f"file://{folder}/store", rank=0, world_size=1)
         try:
             ddp = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
             version.guard_ddp(ddp)(torch.ones(1)).backward()

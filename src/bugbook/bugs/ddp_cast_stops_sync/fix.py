@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch._compile import _disable_dynamo
 from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
@@ -39,7 +40,7 @@ class _Guard:
         self.module, self.ignored = module, ignored
         self.hooked = {_accumulator(parameter) for _, parameter in _trained(module, ignored)}
 
-    @torch._disable_dynamo
+    @_disable_dynamo  # torch.compiler.disable would import the compiler at once
     def __call__(self, ddp: nn.Module, inputs: object) -> None:
         if torch.is_grad_enabled():
             for name, parameter in _trained(self.module, self.ignored):

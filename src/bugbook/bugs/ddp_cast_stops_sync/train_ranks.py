@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -27,15 +28,15 @@ def train(cast: bool, wrap_again: bool) -> dict[str, list[float]]:
         with torch.no_grad():
             replicas = [torch.empty_like(model.weight) for _ in range(2)]
             dist.all_gather(replicas, model.weight)
-            curves["gap"].append(torch.dist(*replicas).item())
+            curves["gap"].append(torch.dist(replicas[0], replicas[1]).item())
             curves["test"].append((model(unseen)[:, 0] - unseen.sum(1)).square().mean().item())
             curves["training"].append(loss.item())
     return {name: [float(f"{x:.4g}") for x in curve] for name, curve in curves.items()}
 
 
 if __name__ == "__main__":
-    rank, store = int(os.environ["RANK"]), dist.FileStore(f"store-{os.getppid()}", 2)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+    rank, store = int(os.environ["RANK"]), Path(f"store-{os.getppid()}").resolve()
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     runs = [train(False, False), train(True, False), train(True, True)]
     if rank == 0:
         print(json.dumps(runs))
