@@ -7,6 +7,7 @@ from bugbook.bugs.autocast_stale_weights.fix import autocast
 from bugbook.bugs.cdist_cancellation.fix import cdist
 from bugbook.bugs.compile_stale_float.fix import compile
 from bugbook.bugs.dataloader_worker_copies.fix import PackedList
+from bugbook.bugs.ddp_cast_stops_sync.fix import guard_ddp
 from bugbook.bugs.ddp_no_sync_drift.fix import DistributedDataParallel
 from bugbook.bugs.encoder_fast_path_bias.fix import TransformerEncoderLayer
 from bugbook.bugs.fused_optimizer_strides.fix import guard, match_strides
@@ -17,8 +18,10 @@ from bugbook.bugs.masked_row_nan.fix import MultiheadAttention
 from bugbook.bugs.matmul_broadcast_memory.fix import matmul
 from bugbook.bugs.matmul_size_one_dim.fix import matmul as folding_matmul
 from bugbook.bugs.mean_strided_stall.fix import mean
+from bugbook.bugs.meta_unties_weights.fix import load_state_dict, to_empty
 from bugbook.bugs.multi_margin_empty_batch.fix import multi_margin_loss
 from bugbook.bugs.quadratic_backward.fix import run_packed
+from bugbook.bugs.rotary_buffer_rounded.fix import keep_dtype
 from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks
 from bugbook.bugs.saved_view_storage.fix import save
 from bugbook.bugs.scheduler_recompiles.fix import compile_step
@@ -42,8 +45,11 @@ __all__ = [
     "folding_matmul",
     "group_norm",
     "guard",
+    "guard_ddp",
+    "keep_dtype",
     "ldexp",
     "lerp",
+    "load_state_dict",
     "match_strides",
     "matmul",
     "mean",
@@ -54,4 +60,5 @@ __all__ = [
     "saved_tensors_hooks",
     "scaled_dot_product_attention",
     "tensor",
+    "to_empty",
 ]
