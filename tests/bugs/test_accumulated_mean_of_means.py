@@ -1,7 +1,9 @@
 import copy
 import os
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from support import DEVICE
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from bugbook.bugs.accumulated_mean_of_means import fix
 from bugbook.bugs.accumulated_mean_of_means.fix import split_cross_entropy
 
 SIZES = [1, 0, 5, 2]
@@ -161,3 +164,12 @@ def test_under_ddp_both_cures_weigh_the_labels_of_all_ranks_alike(tmp_path):
     finally:
         for rank in ranks:
             rank.kill()
+
+
+def test_the_card_counts_the_byte_that_minus_100_wraps_to():
+    card = runpy.run_path(str(Path(fix.__file__).with_name("repro_workaround.py")))
+    logits = torch.zeros(2, 256, requires_grad=True)
+    labels = torch.tensor([156, 7], dtype=torch.uint8)
+    card["accumulate"](lambda x: x, [(logits, labels)])
+    (right,) = torch.autograd.grad(torch.nn.functional.cross_entropy(logits, labels.long()), logits)
+    torch.testing.assert_close(logits.grad, right)

@@ -188,3 +188,12 @@ def test_a_sharded_parameter_has_a_sharded_master(one_rank):
         optimizer.step()
         optimizer.load_state_dict(optimizer.state_dict())
     assert optimizer.state[param]["master"].to_local().tolist() == pytest.approx([0.998] * 4)
+
+
+def test_no_compiler_is_given_the_rounding_to_drop():
+    graphs = []
+    torch.compiler.reset()
+    optimizer = made(MasterAdamW, start())
+    step = torch.compile(optimizer.step, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_follows_float32(run(optimizer, step=step))
+    assert not any("where" in graph.code for graph in graphs)

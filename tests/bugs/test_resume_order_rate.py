@@ -115,3 +115,26 @@ def test_pieces_that_do_not_belong_together_are_refused_before_any_load():
         with pytest.raises(ValueError, match="and then the scheduler's"):
             resume(optimizer, scheduler, *wrong)
     assert (scheduler.last_epoch, optimizer.state) == (0, {})
+
+
+class WarmUp(lrs.LRScheduler):
+    """A wrapper whose state dict holds its inner scheduler, and so a copy of the optimizer."""
+
+    def __init__(self, optimizer):
+        self.after = lrs.CosineAnnealingLR(optimizer, 20)
+        super().__init__(optimizer)
+
+    def get_lr(self):
+        return [rate * (self.last_epoch + 1) / 4 for rate in self.base_lrs]
+
+    def step(self):
+        (super() if self.last_epoch < 3 else self.after).step()
+
+
+@pytest.mark.filterwarnings("ignore:.*lr_scheduler.step")
+@pytest.mark.parametrize("steps", [1, 6])
+def test_a_scheduler_inside_a_wrapper_drives_the_new_optimizer(steps):
+    states, expected = stopped(WarmUp, steps)
+    scheduler = WarmUp(optimizer := optimizer_of())
+    resume(optimizer, scheduler, *states)
+    assert run(optimizer, scheduler, 8) == expected

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 # --- The workaround
 def accumulate(model, batches):  # the (inputs, labels) micro-batches of one optimizer step
     batches = list(batches)
-    count = sum((labels != -100).sum() for _, labels in batches)
+    count = sum((labels.long() != -100).sum() for _, labels in batches)
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.all_reduce(count)
         count = count / torch.distributed.get_world_size()  # since DDP averages the ranks

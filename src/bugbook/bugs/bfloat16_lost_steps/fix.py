@@ -17,7 +17,8 @@ class MasterAdamW(torch.optim.AdamW):
 
     Given the same gradients, such a parameter is torch's float32 result, rounded. The copy is
     `state["master"]`, so it is saved and loaded with the state dict. An element that you change
-    between steps, as by loading weights or clamping them, replaces its copy.
+    between steps, as by loading weights or clamping them, replaces its copy. Under
+    `torch.compile` the update runs uncompiled.
     """
 
     @torch.no_grad()
@@ -32,6 +33,8 @@ class MasterAdamW(torch.optim.AdamW):
                     self._update(param, param.grad, group)
         return loss
 
+    # Inductor drops the rounding from the comparison below, which would discard every small step.
+    @torch._disable_dynamo  # torch.compiler.disable, without importing Dynamo until it is called
     def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
         if grad.is_sparse:
             raise RuntimeError("MasterAdamW does not support sparse gradients")

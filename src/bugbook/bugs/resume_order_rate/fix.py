@@ -23,5 +23,8 @@ def resume(
     if "param_groups" not in optimizer_state or "param_groups" in scheduler_state:
         raise ValueError("expected the optimizer's state dict, and then the scheduler's")
     # The copy spares the checkpoint: CyclicLR takes a key out of the dict that it is given.
-    scheduler.load_state_dict(copy.deepcopy(scheduler_state))
+    # A warm-up wrapper may have saved its inner scheduler whole, which must drive this optimizer.
+    held = (getattr(value, "optimizer", None) for value in scheduler_state.values())
+    replaced = {id(old): optimizer for old in held if isinstance(old, Optimizer)}
+    scheduler.load_state_dict(copy.deepcopy(scheduler_state, replaced))
     optimizer.load_state_dict(optimizer_state)  # last, so that its rates stand
