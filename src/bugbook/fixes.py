@@ -4,6 +4,7 @@ from bugbook.bugs.adam_peak_memory.fix import Adam, AdamW
 from bugbook.bugs.allocator_hoarding.fix import GrowingTensor
 from bugbook.bugs.attention_fifth_dim.fix import scaled_dot_product_attention
 from bugbook.bugs.autocast_stale_weights.fix import autocast
+from bugbook.bugs.batch_norm_overflow.fix import keep_statistics_finite
 from bugbook.bugs.cdist_cancellation.fix import cdist
 from bugbook.bugs.compile_stale_float.fix import compile
 from bugbook.bugs.dataloader_worker_copies.fix import PackedList
@@ -11,6 +12,7 @@ from bugbook.bugs.ddp_no_sync_drift.fix import DistributedDataParallel
 from bugbook.bugs.encoder_fast_path_bias.fix import TransformerEncoderLayer
 from bugbook.bugs.fused_optimizer_strides.fix import guard, match_strides
 from bugbook.bugs.group_norm_channels_last.fix import GroupNorm, group_norm
+from bugbook.bugs.kept_batches_open_files.fix import unshared
 from bugbook.bugs.ldexp_gradient.fix import ldexp
 from bugbook.bugs.lerp_cpu_scalar.fix import lerp
 from bugbook.bugs.masked_row_nan.fix import MultiheadAttention
@@ -19,6 +21,7 @@ from bugbook.bugs.matmul_size_one_dim.fix import matmul as folding_matmul
 from bugbook.bugs.mean_strided_stall.fix import mean
 from bugbook.bugs.multi_margin_empty_batch.fix import multi_margin_loss
 from bugbook.bugs.quadratic_backward.fix import run_packed
+from bugbook.bugs.sampler_repeats_order.fix import StrictDistributedSampler
 from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks
 from bugbook.bugs.saved_view_storage.fix import save
 from bugbook.bugs.scheduler_recompiles.fix import compile_step
@@ -34,6 +37,7 @@ __all__ = [
     "GrowingTensor",
     "MultiheadAttention",
     "PackedList",
+    "StrictDistributedSampler",
     "TransformerEncoderLayer",
     "autocast",
     "cdist",
@@ -42,6 +46,7 @@ __all__ = [
     "folding_matmul",
     "group_norm",
     "guard",
+    "keep_statistics_finite",
     "ldexp",
     "lerp",
     "match_strides",
@@ -54,4 +59,5 @@ __all__ = [
     "saved_tensors_hooks",
     "scaled_dot_product_attention",
     "tensor",
+    "unshared",
 ]
