@@ -5,6 +5,7 @@ from bugbook.bugs.adam_peak_memory.fix import Adam, AdamW
 from bugbook.bugs.allocator_hoarding.fix import GrowingTensor
 from bugbook.bugs.attention_fifth_dim.fix import scaled_dot_product_attention
 from bugbook.bugs.autocast_stale_weights.fix import autocast
+from bugbook.bugs.batch_norm_overflow.fix import keep_statistics_finite
 from bugbook.bugs.bfloat16_lost_steps.fix import MasterAdamW
 from bugbook.bugs.cdist_cancellation.fix import cdist
 from bugbook.bugs.compile_stale_float.fix import compile
@@ -15,6 +16,7 @@ from bugbook.bugs.encoder_fast_path_bias.fix import TransformerEncoderLayer
 from bugbook.bugs.fused_optimizer_strides.fix import guard, match_strides
 from bugbook.bugs.group_norm_channels_last.fix import GroupNorm, group_norm
 from bugbook.bugs.instance_norm_gradient.fix import InstanceNorm2d, InstanceNorm3d, instance_norm
+from bugbook.bugs.kept_batches_open_files.fix import unshared
 from bugbook.bugs.ldexp_gradient.fix import ldexp
 from bugbook.bugs.lerp_cpu_scalar.fix import lerp
 from bugbook.bugs.masked_row_nan.fix import MultiheadAttention
@@ -26,6 +28,7 @@ from bugbook.bugs.multi_margin_empty_batch.fix import multi_margin_loss
 from bugbook.bugs.quadratic_backward.fix import run_packed
 from bugbook.bugs.resume_order_rate.fix import resume
 from bugbook.bugs.rotary_buffer_rounded.fix import keep_dtype
+from bugbook.bugs.sampler_repeats_order.fix import StrictDistributedSampler
 from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks
 from bugbook.bugs.saved_view_storage.fix import save
 from bugbook.bugs.scheduler_recompiles.fix import compile_step
@@ -44,6 +47,7 @@ __all__ = [
     "MasterAdamW",
     "MultiheadAttention",
     "PackedList",
+    "StrictDistributedSampler",
     "TransformerEncoderLayer",
     "autocast",
     "cdist",
@@ -55,6 +59,7 @@ __all__ = [
     "guard_ddp",
     "instance_norm",
     "keep_dtype",
+    "keep_statistics_finite",
     "ldexp",
     "lerp",
     "load_state_dict",
@@ -71,4 +76,5 @@ __all__ = [
     "split_cross_entropy",
     "tensor",
     "to_empty",
+    "unshared",
 ]
