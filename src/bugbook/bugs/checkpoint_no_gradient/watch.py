@@ -100,7 +100,7 @@ class _Apply:
 
     def __init__(self, owner: Any) -> None:
         def inherited(cls: Any, *args: Any, **kwargs: Any) -> Any:
-            return super(owner, cls).apply(*args, **kwargs)
+            return super(owner, cls).apply(*args, **kwargs)  # type: ignore[misc]
 
         self._owner, self._inherited = owner, inherited
 
