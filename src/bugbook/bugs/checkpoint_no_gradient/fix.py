@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import torch.utils.checkpoint
+import torch
 from torch.utils._pytree import tree_leaves
 
 
@@ -11,10 +11,12 @@ def checkpoint(*args: Any, use_reentrant: bool | None = None, **kwargs: Any) -> 
 
     So autograd records the block, and its parameters get gradients whatever its arguments are.
     """
+    import torch.utils.checkpoint as theirs  # slow to import in torch 2.4
+
     # Torch replays the random numbers of a GPU only if it holds a positional argument.
     if kwargs.get("preserve_rng_state", True) and _gpus(kwargs) - _gpus(args):
         raise ValueError("pass a tensor of each GPU by position, or dropout will not be replayed.")
-    return torch.utils.checkpoint.checkpoint(*args, use_reentrant=False, **kwargs)
+    return theirs.checkpoint(*args, use_reentrant=False, **kwargs)
 
 
 def _gpus(arguments: object) -> set[torch.device]:
