@@ -128,20 +128,19 @@ def test_it_neither_takes_nor_changes_the_code_of_a_plain_compile(compiler):
     torch.testing.assert_close(both_passes(compiler(model, backend="aot_eager")), plain)
 
 
-def test_copies_of_the_backend_share_graphs_as_torchs_do_and_pass_options_on():
+def test_compiles_with_one_backend_share_a_graph_and_pass_options_on():
     seen = []
 
     def counting(graph, inputs, options):
         seen.append(options)
         return graph
 
-    model = Model()
-    for wrap in (lambda backend: backend, AmpBackend):
-        torch.compiler.reset()
-        for _ in range(2):
-            both_passes(torch.compile(model, backend=wrap(counting), options={"by": wrap}))
-    graphs = [options["by"] is AmpBackend for options in seen]
-    assert graphs.count(True) == graphs.count(False) > 0
+    model, first = Model(), AmpBackend(counting)
+    second = AmpBackend(counting) if HAS_SETTING else first  # torch 2.4 tells equal ones apart
+    for backend in (first, second):
+        compiled = torch.compile(model, backend=backend, options={"a": 1})
+        torch.testing.assert_close(both_passes(compiled), both_passes(model))
+    assert seen == [{"a": 1}]
     assert pickle.loads(pickle.dumps(copy.deepcopy(AmpBackend()))) == AmpBackend()
 
 
