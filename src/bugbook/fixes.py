@@ -5,7 +5,9 @@ from bugbook.bugs.allocator_hoarding.fix import GrowingTensor
 from bugbook.bugs.attention_fifth_dim.fix import scaled_dot_product_attention
 from bugbook.bugs.autocast_stale_weights.fix import autocast
 from bugbook.bugs.cdist_cancellation.fix import cdist
+from bugbook.bugs.checkpoint_no_gradient.fix import checkpoint
 from bugbook.bugs.compile_stale_float.fix import compile
+from bugbook.bugs.compiled_backward_autocast.fix import AmpBackend
 from bugbook.bugs.dataloader_worker_copies.fix import PackedList
 from bugbook.bugs.ddp_no_sync_drift.fix import DistributedDataParallel
 from bugbook.bugs.encoder_fast_path_bias.fix import TransformerEncoderLayer
@@ -23,11 +25,13 @@ from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks
 from bugbook.bugs.saved_view_storage.fix import save
 from bugbook.bugs.scheduler_recompiles.fix import compile_step
 from bugbook.bugs.tensor_from_arrays.fix import tensor
+from bugbook.bugs.trunc_normal_outliers.fix import trunc_normal_
 from bugbook.bugs.worker_generator_copies.fix import DataLoader
 
 __all__ = [
     "Adam",
     "AdamW",
+    "AmpBackend",
     "DataLoader",
     "DistributedDataParallel",
     "GroupNorm",
@@ -37,6 +41,7 @@ __all__ = [
     "TransformerEncoderLayer",
     "autocast",
     "cdist",
+    "checkpoint",
     "compile",
     "compile_step",
     "folding_matmul",
@@ -54,4 +59,5 @@ __all__ = [
     "saved_tensors_hooks",
     "scaled_dot_product_attention",
     "tensor",
+    "trunc_normal_",
 ]
