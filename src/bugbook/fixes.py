@@ -8,7 +8,9 @@ from bugbook.bugs.autocast_stale_weights.fix import autocast
 from bugbook.bugs.batch_norm_overflow.fix import keep_statistics_finite
 from bugbook.bugs.bfloat16_lost_steps.fix import MasterAdamW
 from bugbook.bugs.cdist_cancellation.fix import cdist
+from bugbook.bugs.checkpoint_no_gradient.fix import checkpoint
 from bugbook.bugs.compile_stale_float.fix import compile
+from bugbook.bugs.compiled_backward_autocast.fix import AmpBackend
 from bugbook.bugs.dataloader_worker_copies.fix import PackedList
 from bugbook.bugs.ddp_cast_stops_sync.fix import guard_ddp
 from bugbook.bugs.ddp_no_sync_drift.fix import DistributedDataParallel
@@ -33,11 +35,13 @@ from bugbook.bugs.saved_hooks_leak.fix import save_on_cpu, saved_tensors_hooks
 from bugbook.bugs.saved_view_storage.fix import save
 from bugbook.bugs.scheduler_recompiles.fix import compile_step
 from bugbook.bugs.tensor_from_arrays.fix import tensor
+from bugbook.bugs.trunc_normal_outliers.fix import trunc_normal_
 from bugbook.bugs.worker_generator_copies.fix import DataLoader
 
 __all__ = [
     "Adam",
     "AdamW",
+    "AmpBackend",
     "DataLoader",
     "DistributedDataParallel",
     "GroupNorm",
@@ -51,6 +55,7 @@ __all__ = [
     "TransformerEncoderLayer",
     "autocast",
     "cdist",
+    "checkpoint",
     "compile",
     "compile_step",
     "folding_matmul",
@@ -76,5 +81,6 @@ __all__ = [
     "split_cross_entropy",
     "tensor",
     "to_empty",
+    "trunc_normal_",
     "unshared",
 ]
