@@ -184,3 +184,12 @@ def test_a_move_to_the_cpu_and_back():
     ddp = guard_ddp(DistributedDataParallel(build().cuda()))
     with pytest.raises(RuntimeError, match="would not average"):
         ddp.cpu().cuda()(X.cuda())
+
+
+def test_the_module_may_be_wrapped_but_not_replaced():
+    ddp = guard_ddp(DistributedDataParallel(build()))
+    ddp.module = nn.Sequential(ddp.module)
+    ddp(X).sum().backward()
+    ddp.module = copy.deepcopy(ddp.module)
+    with pytest.raises(RuntimeError, match="replaced"):
+        ddp(X)

@@ -121,6 +121,7 @@ def test_assign_holds_for_one_call_only():
 def test_only_names_that_were_tied_become_tied():
     model, one = nn.Linear(1, 1, device="meta"), torch.ones(1, 1)
     model.other = nn.Parameter(torch.empty(1, 1, device="meta"))
+    model.requires_grad_(False)  # frozen parameters may share memory
     load_state_dict(model, {"weight": one, "other": one, "bias": one[0]}, assign=True)
     assert len(list(model.parameters())) == 3
     assert load_state_dict(nn.ReLU(), {}) == ([], [])
@@ -162,3 +163,13 @@ def test_it_works_with_a_buffer_that_keeps_its_dtype():
     assert is_tied(model)
     assert (model[0].weight.dtype, model[1].inv_freq.dtype) == (torch.bfloat16, torch.float32)
     assert "1.inv_freq" not in model.state_dict()
+
+
+def test_a_tie_that_the_model_has_lost_is_not_assigned_as_shared_memory():
+    model, state = build("meta"), build().state_dict()
+    model[2].weight = nn.Parameter(model[2].weight.clone())  # as model.to("meta") leaves it
+    with pytest.raises(ValueError, match="share memory"):
+        load_state_dict(model, state, assign=True)
+    assert model[0].weight.is_meta
+    load_state_dict(model, {**state, "2.weight": state["2.weight"].clone()}, assign=True)
+    assert model[0].weight.data_ptr() != model[2].weight.data_ptr()

@@ -20,7 +20,8 @@ _LOST = (
 def guard_ddp(ddp: Wrapper) -> Wrapper:
     """Make each forward pass with gradients raise if a parameter lacks DDP's hook. Returns `ddp`.
 
-    Call it straight after wrapping, and before `torch.compile`.
+    Call it straight after wrapping, and before `torch.compile`. As with any hook, a direct call
+    of `ddp.forward` goes unchecked.
     """
     if not isinstance(ddp, DistributedDataParallel):
         raise TypeError(f"guard_ddp needs a DistributedDataParallel, not {type(ddp).__name__}.")
@@ -41,9 +42,10 @@ class _Guard:
         self.hooked = {_accumulator(parameter) for _, parameter in _trained(module, ignored)}
 
     @_disable_dynamo  # torch.compiler.disable would import the compiler at once
-    def __call__(self, ddp: nn.Module, inputs: object) -> None:
+    def __call__(self, ddp: DistributedDataParallel, inputs: object) -> None:
         if torch.is_grad_enabled():
-            for name, parameter in _trained(self.module, self.ignored):
+            inside = self.module in ddp.modules()  # ddp.module may have been compiled, or replaced
+            for name, parameter in _trained(self.module if inside else ddp.module, self.ignored):
                 if get_gradient_edge(parameter).node not in self.hooked:
                     raise RuntimeError(_LOST.format(name))
 

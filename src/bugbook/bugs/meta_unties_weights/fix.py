@@ -26,11 +26,14 @@ def load_state_dict(
     """`model.load_state_dict(...)`, which keeps ties even with `assign=True`.
 
     It raises if the state dict has two different values for one tied tensor, since one of them
-    would be lost. With `strict=False`, any one of its names is enough.
+    would be lost. With `strict=False`, any one of its names is enough. It also raises if
+    `assign=True` would give two trainable parameters that are not tied the same memory.
     """
     before = _tensors(model)
     with _keeping_ties(model) as ties:
         _refuse_two_values(ties, state_dict)
+        if assign:
+            _refuse_one_memory(before, state_dict)
         result = model.load_state_dict(_unshared(state_dict), strict=strict, assign=assign)
         assigned = {name: t for name, t in _tensors(model).items() if t is not before.get(name)}
         _refuse_two_values(ties, assigned)  # a load hook may have renamed the keys
@@ -75,6 +78,20 @@ def _refuse_two_values(ties: list[list[str]], values: Mapping[str, Any]) -> None
                 raise ValueError(
                     f"{a} and {b} are tied in the model, but differ in the state dict. "
                     "If it was trained untied, load it into a model without the tie."
+                )
+
+
+def _refuse_one_memory(tensors: dict[str, Tensor], values: Mapping[str, Any]) -> None:
+    first = dict[tuple[Any, ...], str]()
+    for name, tensor in tensors.items():
+        value = values.get(name)
+        plain = type(value) is Tensor and value.layout == torch.strided
+        if tensor.requires_grad and value is not None and plain and value.data_ptr():
+            other = first.setdefault((value.device, value.data_ptr()), name)
+            if tensors[other] is not tensor:
+                raise ValueError(
+                    f"{other} and {name} share memory in the state dict, but are not tied in the "
+                    "model, so a step of either would move both. Tie them, or clone one entry."
                 )
 
 

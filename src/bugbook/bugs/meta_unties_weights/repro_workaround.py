@@ -9,12 +9,13 @@ def keep_ties(method, *args, **options):  # keep_ties(model.to_empty, device="cu
     model, names = method.__self__, {}  # or keep_ties(model.load_state_dict, state, assign=True)
     for name, parameter in model.named_parameters(remove_duplicate=False):
         names.setdefault(parameter, []).append(name)
-    result = method(*args, **options)
-    for old, group in names.items():
-        new = [p for p in map(model.get_parameter, group) if p is not old] or [old]
-        for owner, _, leaf in (name.rpartition(".") for name in group):
-            setattr(model.get_submodule(owner), leaf, new[-1])
-    return result
+    try:
+        return method(*args, **options)
+    finally:  # even a load that raises has split them
+        for old, group in names.items():
+            new = [p for p in map(model.get_parameter, group) if p is not old] or [old]
+            for owner, _, leaf in (name.rpartition(".") for name in group):
+                setattr(model.get_submodule(owner), leaf, new[-1])
 
 
 # --- The repro, with it, and as a near miss a model with no tie
@@ -44,3 +45,11 @@ for name in ("0.weight", "1.weight"):
         model = build(tied=True)
     keep_ties(model.load_state_dict, {name: torch.ones(1000, 16)}, strict=False, assign=True)
     assert [p.sum().item() for p in model.parameters()] == [16000]
+
+# --- A strict load that fails, and is tried again
+model, state = build(tied=True), {**build(tied=True).state_dict(), "extra": torch.ones(1)}
+try:
+    keep_ties(model.load_state_dict, state, assign=True)
+except RuntimeError:
+    keep_ties(model.load_state_dict, state, strict=False, assign=True)
+assert model[0].weight is model[1].weight, "the failed load split the weight"

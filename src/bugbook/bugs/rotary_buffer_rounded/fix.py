@@ -13,8 +13,8 @@ Model = TypeVar("Model", bound=nn.Module)
 def keep_dtype(model: Model, *endings: str) -> Model:
     """Spare the buffers whose names end so from every later cast of the model, and return it.
 
-    The marks survive deepcopy and pickle, but not TorchScript. Code that casts the tensors itself,
-    as FSDP's `buffer_dtype` does, is not stopped.
+    The marks survive deepcopy and pickle, but not TorchScript or torch.export. Code that casts the
+    tensors itself, as FSDP's `buffer_dtype` does, is not stopped.
     """
     buffers = dict(model.named_buffers(remove_duplicate=False))
     modules = dict(model.named_modules(remove_duplicate=False))
