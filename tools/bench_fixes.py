@@ -10,6 +10,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+import torch.utils.checkpoint
 from torch import nn, randn
 from torch.utils.benchmark import Timer
 
@@ -65,6 +66,8 @@ def cases():
     yield "autocast", blocks(torch.autocast, fixes.autocast, "cpu")
     for width in (3, 256):
         yield f"cdist, {width} columns", calls(torch.cdist, fixes.cdist, *randn(2, 1024, width))
+    recomputing = torch.utils.checkpoint.checkpoint, fixes.checkpoint
+    yield "checkpoint", training(calls(*recomputing, mlp, x, use_reentrant=False))
     yield "compile", calls(*(f(mlp, backend="eager") for f in (torch.compile, fixes.compile)), x)
     steps = torch.compile(optimizer(torch.optim.AdamW).step, backend="aot_eager")
     ours = fixes.compile_step(optimizer(torch.optim.AdamW), backend="aot_eager")
@@ -83,8 +86,11 @@ def cases():
         yield f"group_norm, {layout}", training(calls(F.group_norm, fixes.group_norm, image, 8))
     fused = [optimizer(torch.optim.AdamW, fused=True) for _ in range(2)]
     yield "guard", [fused[0].step, fixes.guard(fused[1]).step]
+    norms = F.instance_norm, fixes.instance_norm
+    yield "instance_norm", training(calls(*norms, leaf(8, 64, 64, 64)))
     yield "ldexp", training(calls(torch.ldexp, fixes.ldexp, leaf(2**20), torch.randint(8, [2**20])))
     yield "lerp", calls(torch.lerp, fixes.lerp, x, x, 0.5)
+    yield "MasterAdamW", [optimizer(kind).step for kind in (torch.optim.AdamW, fixes.MasterAdamW)]
     yield "matmul", calls(torch.matmul, fixes.matmul, x, x.mT)
     yield "mean", calls(torch.mean, fixes.mean, x)
     kinds, padding = (nn.MultiheadAttention, fixes.MultiheadAttention), torch.rand(32, 128) < 0.1
@@ -102,10 +108,22 @@ def cases():
     yield "save_on_cpu", blocks(torch.autograd.graph.save_on_cpu, fixes.save_on_cpu)
     attention = F.scaled_dot_product_attention, fixes.scaled_dot_product_attention
     yield "scaled_dot_product_attention", training(calls(*attention, *leaf(3, 8, 4, 256, 64)))
+    logits, labels = leaf(1024, 1000), torch.randint(1000, [1024])
+    split = lambda x, y: fixes.split_cross_entropy([y], group="local")[0](x)  # noqa: E731
+    yield "split_cross_entropy", training(calls(F.cross_entropy, split, logits, labels))
+    kinds = torch.utils.data.DistributedSampler, fixes.StrictDistributedSampler
+    yield (
+        "StrictDistributedSampler",
+        [lambda kind=kind: list(kind(range(2**16), 8, 0)) for kind in kinds],
+    )
     yield "tensor, of numbers", calls(torch.tensor, fixes.tensor, list(range(1000)))
     kinds = nn.TransformerEncoderLayer, fixes.TransformerEncoderLayer
     layers = [kind(256, 4, 1024, batch_first=True).eval().requires_grad_(False) for kind in kinds]
     yield "TransformerEncoderLayer, eval", calls(*layers, x)
+    yield (
+        "trunc_normal_",
+        calls(nn.init.trunc_normal_, fixes.trunc_normal_, randn(512, 512), std=0.02),
+    )
 
 
 def seconds_per_call(call):
