@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Undid an inf")
 
 def from_the_card():
     script = Path(fix.__file__).with_name("repro_workaround.py").read_text()
-    exec(script.partition("# --- The repro")[0], names := {})
+    exec(script.partition("# --- The workaround")[2].partition("# ---")[0], names := {})
     return names["undo_overflow"]
 
 
@@ -151,6 +151,26 @@ def test_a_spoilt_checkpoint_raises_until_it_is_repaired():
         train(model, keep_statistics_finite, False)
     torch.optim.swa_utils.update_bn(batches(False), model)
     assert all(x.isfinite().all() for x in train(model, keep_statistics_finite, True).values())
+
+
+def test_the_advice_repairs_an_instance_norm():
+    layer, x = nn.InstanceNorm1d(4, track_running_stats=True), torch.randn(2, 4, 8)
+    layer(x * torch.inf)
+    torch.optim.swa_utils.update_bn([x], layer)
+    with pytest.raises(RuntimeError, match="reset_running_stats"), keep_statistics_finite(layer):
+        layer(x)
+    layer.reset_running_stats()
+    with keep_statistics_finite(layer):
+        layer(x)
+    assert layer.eval()(x).isfinite().all()
+
+
+@each_cure
+def test_a_layer_may_assign_its_statistics_anew(cure):
+    layer = nn.BatchNorm1d(4)
+    with cure(layer):
+        layer.running_mean = 0.9 * layer.running_mean + torch.inf
+    assert layer.running_mean.tolist() == [0] * 4
 
 
 def test_a_long_count_does_not_overflow_beside_float16_statistics():

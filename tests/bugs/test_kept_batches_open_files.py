@@ -90,6 +90,14 @@ def test_layout_and_identity_are_kept():
     torch.testing.assert_close(kept["labels"], x, rtol=0, atol=0, check_stride=True)
 
 
+def test_an_inputs_gradient_is_kept():
+    x = torch.ones(2).share_memory_().requires_grad_()
+    (3 * x).sum().backward()
+    kept = unshared(x)
+    x.grad.zero_()
+    assert kept.grad.tolist() == [3, 3]
+
+
 def test_a_tensor_with_a_graph_is_refused():
     with pytest.raises(ValueError, match="detach"):
         unshared([torch.ones(2, requires_grad=True) * 2])

@@ -27,8 +27,9 @@ def keep_statistics_finite(model: nn.Module) -> Iterator[None]:
             if not _are_finite(saved.values()):
                 raise RuntimeError(
                     "The running statistics were not finite before this block. Compute them "
-                    "again with torch.optim.swa_utils.update_bn, and keep every forward and "
-                    "backward pass of training inside the block."
+                    "again with torch.optim.swa_utils.update_bn (for an InstanceNorm, call its "
+                    "reset_running_stats), and keep every forward and backward pass of training "
+                    "inside the block."
                 )
             for name, old in saved.items():
                 now[name].data.copy_(old)  # by .data, or a backward pass after it would raise

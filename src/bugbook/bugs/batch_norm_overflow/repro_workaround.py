@@ -1,22 +1,24 @@
 """This passes if the workaround cures the repro, and leaves a near miss as it was."""
 
-import contextlib
-
 import torch
 from torch import nn
 
-
+# isort: split
 # --- The workaround
+import contextlib
+
+
 @contextlib.contextmanager
 def undo_overflow(model):  # with undo_overflow(model): the forward and backward passes
     kinds = ("running_mean", "running_var", "num_batches_tracked")
-    saved = [(b, b.clone()) for name, b in model.named_buffers() if name.endswith(kinds)]
+    saved = {name: b.clone() for name, b in model.named_buffers() if name.endswith(kinds)}
     try:
         yield
     finally:
-        if saved and not sum(b.float().sum() for b, _ in saved).isfinite():
-            for buffer, old in saved:
-                buffer.data.copy_(old)
+        now = dict(model.named_buffers())
+        if saved and not sum(now[name].float().sum() for name in saved).isfinite():
+            for name, old in saved.items():
+                now[name].data.copy_(old)
 
 
 # --- The repro, with it

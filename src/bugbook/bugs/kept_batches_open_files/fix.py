@@ -29,5 +29,6 @@ class _CloneTensors(TorchFunctionMode):
         if tensor.is_nested:  # its clone would share the offsets
             raise NotImplementedError("Keep unshared(tensor.unbind()) for a nested tensor.")
         clone = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        clone.grad = copy.deepcopy(tensor.grad, memo)
         vars(clone).update(copy.deepcopy(vars(tensor), memo))
         return clone

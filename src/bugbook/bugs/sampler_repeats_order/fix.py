@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class StrictDistributedSampler(DistributedSampler[T]):
-    """`DistributedSampler`, which raises if a shuffled pass would repeat the one before it.
+    """`DistributedSampler`, which raises on a second shuffled pass with no `set_epoch`.
 
     Its indices are torch's. Any `set_epoch` allows one more pass, even with the same epoch.
     It does not count epochs itself, since an extra pass on one rank would make the shares overlap.
