@@ -3,11 +3,10 @@
 import torch
 from torch import nn
 
-# isort: split
+# isort: off
+# fmt: off
 # --- The workaround
 import contextlib
-
-
 @contextlib.contextmanager
 def undo_overflow(model):  # with undo_overflow(model): the forward and backward passes
     kinds = ("running_mean", "running_var", "num_batches_tracked")
@@ -22,6 +21,7 @@ def undo_overflow(model):  # with undo_overflow(model): the forward and backward
 
 
 # --- The repro, with it
+# fmt: on
 def train(block, outlier):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
