@@ -1,4 +1,4 @@
-"""The fix is the card's one argument and a refusal, so these cases try both cures."""
+"""The fix is the card's one argument and a precaution, so these cases try both cures."""
 
 import copy
 import pickle
@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from support import DEVICE, needs_gpus
+from support import DEVICE
 from torch import nn
 from torch.utils.checkpoint import CheckpointError
 
@@ -52,6 +52,8 @@ USES = {
     "nested": lambda run, block, x: run(partial(run, block), x),
     "keyword": lambda run, block, x: run(lambda x, by: block(x) * by, x, by=3),
     "tensor by keyword": lambda run, block, x: run(lambda x, y: block(x) + y, x, y=x),
+    "only a keyword": lambda run, block, x: run(block, input=x),
+    "all by keyword": lambda run, block, x: run(function=block, input=x),
     "containers": lambda run, block, x: run(lambda xs: {"y": block(xs[0])}, [x])["y"],
     "integers": lambda run, block, x: run(lambda rows: block(x[rows]), x.argmax(0)),
     "empty": lambda run, block, x: run(block, x[:0]),
@@ -103,17 +105,19 @@ def test_a_block_that_changes_between_its_runs_is_refused(block, x):
         y.sum().backward()
 
 
-@needs_gpus()
-def test_a_gpu_that_only_a_keyword_names_is_refused(block, x):
-    with pytest.raises(ValueError, match="by position"):
-        checkpoint(block, input=x)
-    assert checkpoint(block, input=x, preserve_rng_state=False).requires_grad
+@pytest.mark.parametrize("use", ["only a keyword", "all by keyword", "containers"])
+def test_an_input_that_is_changed_in_place_is_refused(block, x, use):
+    y = USES[use](checkpoint, nn.Sequential(nn.SiLU(inplace=True), block), x)
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        y.sum().backward()
 
 
+@pytest.mark.parametrize("use", ["once", "tensor by keyword", "containers"])
 @pytest.mark.parametrize("compiler", [torch.compile, fixes.compile])
-def test_it_compiles_without_a_graph_break(block, x, compiler):
+def test_it_compiles_without_a_graph_break(block, x, compiler, use):
     block.eval()
-    compiled = compiler(lambda x: checkpoint(block, x), backend="aot_eager", fullgraph=True)
+    call = USES[use]
+    compiled = compiler(lambda x: call(checkpoint, block, x), backend="aot_eager", fullgraph=True)
     ours, theirs = (torch.autograd.grad(f(x).sum(), block.parameters()) for f in (compiled, block))
     torch.testing.assert_close(ours, theirs)
 

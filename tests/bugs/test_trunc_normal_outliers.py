@@ -62,6 +62,12 @@ def test_bounds_that_exclude_the_mean(bounds):
         CARD["trunc_normal_"](empty(4), 0, 1, *bounds)
 
 
+@pytest.mark.parametrize("arguments", [(0, 1, -9, -6), (0, 1, 4, 9), (5, 0.02)])
+def test_bounds_far_out_in_a_tail_are_refused(init, arguments):
+    with pytest.raises((ValueError, AssertionError)):
+        init(empty(4), *arguments)
+
+
 def test_the_lowest_float32_draw_is_no_outlier(init, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "uniform_", lambda x, low, high, **_: x.fill_(low))
     assert init(empty(4, dtype=torch.float32), std=0.02).min() > -0.121

@@ -13,12 +13,16 @@ def checkpoint(*args: Any, use_reentrant: bool | None = None, **kwargs: Any) -> 
     """
     import torch.utils.checkpoint as theirs  # slow to import in torch 2.4
 
-    # Torch replays the random numbers of a GPU only if it holds a positional argument.
-    if kwargs.get("preserve_rng_state", True) and _gpus(kwargs) - _gpus(args):
-        raise ValueError("pass a tensor of each GPU by position, or dropout will not be replayed.")
-    return theirs.checkpoint(*args, use_reentrant=False, **kwargs)
+    if "function" in kwargs:
+        args = (kwargs.pop("function"), *args)
+    # Torch notices a change in place, and replays a GPU's random numbers, by positional tensors.
+    nested = [x for x in args[1:] if not isinstance(x, torch.Tensor)]
+    others = [x for x in tree_leaves((nested, kwargs)) if isinstance(x, torch.Tensor)]
+    if not others or torch.compiler.is_compiling():  # the compiler does its own bookkeeping
+        return theirs.checkpoint(*args, use_reentrant=False, **kwargs)
+    function, count = args[0], len(args) - 1
 
+    def block(*given: Any, **named: Any) -> Any:
+        return function(*given[:count], **named)
 
-def _gpus(arguments: object) -> set[torch.device]:
-    tensors = [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
-    return {x.device for x in tensors if x.device.type not in ("cpu", "meta")}
+    return theirs.checkpoint(block, *args[1:], *others, use_reentrant=False, **kwargs)

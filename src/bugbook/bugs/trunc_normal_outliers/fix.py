@@ -18,6 +18,8 @@ def trunc_normal_(
     if not std > 0:
         raise ValueError(f"std must be positive, and is {std}.")
     likeliest = min(max(mean, a), b)
+    if abs(likeliest - mean) > 3 * std:  # the old method runs out of digits, and returns a bound
+        raise ValueError(f"the bounds {a} and {b} are more than 3 std from the mean, {mean}.")
     a, b = max(a, likeliest - 6 * std), min(b, likeliest + 6 * std)
     with torch.no_grad():
         wide = tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
