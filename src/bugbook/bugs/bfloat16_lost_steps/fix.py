@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.optim.adamw import adamw
 
 _HALVES = (torch.bfloat16, torch.float16)
@@ -34,7 +35,7 @@ class MasterAdamW(torch.optim.AdamW):
         return loss
 
     # Inductor drops the rounding from the comparison below, which would discard every small step.
-    @torch._disable_dynamo  # torch.compiler.disable, without importing Dynamo until it is called
+    @_disable_dynamo  # torch.compiler.disable, without importing Dynamo until it is called
     def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
         if grad.is_sparse:
             raise RuntimeError("MasterAdamW does not support sparse gradients")
