@@ -255,3 +255,20 @@ def test_an_allocator_that_dry_gpus_lack_is_refused_by_name(name, setting):
 def test_bad_usage_is_named(arguments, words):
     ran = bugbook_dry(*arguments)
     assert (ran.returncode, words in ran.stderr) == (2, True), ran.stderr
+
+
+def test_python_exits_only_once_autograds_gpu_threads_are_idle():
+    """Or one that is still freeing Python's objects aborts it, which would count as a crash."""
+    outcome = run(
+        "import hashlib, os, pathlib, threading\n"
+        "torch.ones(1, device='cuda')\n"
+        "named = threading.Event()\n"
+        "def linger():\n"
+        "    pathlib.Path('/proc/thread-self/comm').write_text('pt_autograd_9')\n"
+        "    named.set()\n"
+        "    hashlib.pbkdf2_hmac('sha256', b'', b'', 500_000)  # runs without the GIL\n"
+        "    os.write(1, b'finished')\n"
+        "threading.Thread(target=linger, daemon=True).start()\n"
+        "assert named.wait()"
+    )
+    assert outcome.stdout == "finished"

@@ -3,6 +3,9 @@
 import atexit
 import itertools
 import threading
+import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +25,7 @@ def install() -> None:
     _print_without_values()
     _note_peaks()
     _recycle_inductor_buffers()
+    atexit.register(_wait_for_autograd)
 
 
 def _avoid_cudnn_plans() -> None:
@@ -111,6 +115,22 @@ def _note_peaks() -> None:
 
     internals._cuda_resetPeakMemoryStats = note_and_reset
     atexit.register(note)
+
+
+def _wait_for_autograd() -> None:
+    """Let autograd's GPU threads finish freeing the last backward pass's Python objects.
+
+    They do so after `backward` returns, and one that needs the GIL as Python exits aborts it.
+    """
+    idle, deadline = 0, time.monotonic() + 2
+    while torch.cuda.is_initialized() and idle < 3 and time.monotonic() < deadline:
+        time.sleep(0.002)  # frees the GIL, so that a thread which waits for it shows as running
+        idle += 1
+        for stat in Path("/proc/self/task").glob("*/stat"):
+            with suppress(OSError):  # a thread that has ended
+                name, _, state = stat.read_bytes().rpartition(b") ")
+                if b"(pt_autograd" in name and state.startswith(b"R"):
+                    idle = 0
 
 
 def _recycle_inductor_buffers() -> None:
