@@ -54,7 +54,7 @@ def describe(record: ScriptHistory) -> str:
     """The strip in words, with the reason for every cell that has no verdict."""
     summary = record.summary
     sentence = markup.escape(record.affected)
-    lines = [f"{sentence[0].upper()}{sentence[1:]}.", ""]
+    lines = [f"**{sentence[0].upper()}{sentence[1:]}.**", ""]
     for change in summary.changes:
         if change.link:
             commits = markup.link(f"{change.before} to {change.after}", change.link)

@@ -245,7 +245,8 @@ class Workbook(Notebook):
         else:
             display_object(strip.draw(record))
             words = strip.describe(record)
-            display.fixed(f"{words}\n\n{card.how_known(self.bug, record)}".strip(), words)
+            shown = words.replace("**", "")  # nbval compares `words`, as stored notebooks have them
+            display.fixed(f"{shown}\n\n{card.how_known(self.bug, record)}".strip(), words)
 
     def recorded(self, version: str, script: str = "repro.py") -> Result:
         result = self._record_of(script).on(version)
